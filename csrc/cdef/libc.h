@@ -1,0 +1,3 @@
+#include <stdlib.h>
+
+void free(void *pointer);

@@ -1,0 +1,1 @@
+"""Filter perf samples in the Linux kernel."""

@@ -1,0 +1,1 @@
+"""libbpf: objects, programs, maps and links."""

@@ -1,0 +1,85 @@
+"""Exceptions and notices. Every message names the cause and, where there is one, the cure."""
+
+from __future__ import annotations
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of every error that pyperfbpf raises."""
+
+
+class UsageError(Error, ValueError):
+    """An argument makes no sense, or an object is used after it was closed."""
+
+
+class UnknownName(Error, KeyError):
+    """A column, map, program or constant does not exist."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class FilterError(Error):
+    """A filter is wrong. `position` is the index, in its text, of the character to blame."""
+
+    def __init__(self, message: str, position: int = 0) -> None:
+        super().__init__(message)
+        self.position = position
+
+
+class EventError(Error):
+    """An event is unknown, or cannot be sampled as asked."""
+
+
+class TargetError(Error):
+    """A command, process, thread, cgroup or CPU cannot be sampled."""
+
+
+class PrivilegeError(Error):
+    """A capability, a sysctl or a resource limit is in the way."""
+
+
+class UnsupportedError(Error):
+    """This kernel or CPU lacks a feature."""
+
+
+class BpfError(Error):
+    """libbpf or the kernel refused a BPF object. `log` is the verifier's whole log, if it ran."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class FormatError(Error):
+    """A file is not what it should be."""
+
+
+class Notice(UserWarning):
+    """The job goes on, but not quite as asked."""
+
+
+def notice(message: str) -> None:
+    warnings.warn(message, Notice, stacklevel=2)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a space before it, that offers the known names nearest to `name`; or nothing."""
+    near = difflib.get_close_matches(name, list(known), n=3)
+    return f" Did you mean {' or '.join(f'`{printable(n)}`' for n in near)}?" if near else ""
+
+
+def printable(text: str) -> str:
+    """Outside text with control characters and undecodable bytes spelled out, so that it stays text."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else _escape(c) for c in text)
+
+
+def _escape(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":  # a byte that os.fsdecode could not decode
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return ascii(character)[1:-1]

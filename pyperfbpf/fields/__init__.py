@@ -1,0 +1,1 @@
+"""What a sample can hold, and how many samples are stored."""

@@ -1,0 +1,84 @@
+"""Many samples as arrays, just as they were recorded. Fields are read from these."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+#: struct perf_branch_entry
+BRANCH = np.dtype([("source", "u8"), ("target", "u8"), ("flags", "u8")])
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Rows of different lengths: row i is `data[starts[i] : starts[i] + lengths[i]]`."""
+
+    data: Array
+    starts: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+
+    def row(self, index: int) -> Array:
+        start = self.starts[index]
+        return self.data[start : start + self.lengths[index]]
+
+    def __getitem__(self, rows: Array | slice) -> Ragged:
+        return Ragged(self.data, self.starts[rows], self.lengths[rows])
+
+
+@dataclass(frozen=True)
+class EventInfo:
+    """The event behind some samples, as the user asked for it."""
+
+    name: str
+    attr: bytes  # its struct perf_event_attr
+    ids: tuple[int, ...] = ()
+    exact_addr: bool = False  # a fault or a breakpoint, whose `addr` of 0 is a real address
+    ibs: Literal["op", "fetch"] | None = None
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where samples were taken. What a recording does not tell is None."""
+
+    arch: str | None = None  # as uname gives it
+    host: str | None = None
+    release: str | None = None
+    cpuid: str | None = None  # as perf writes it: "AuthenticAMD,25,1,1"
+
+
+@dataclass(frozen=True)
+class Store:
+    """`arrays` holds only what was recorded, under these names:
+
+    uint64    ip addr time period id cgroup phys_addr data_pgsz code_pgsz data_src txn weight value,
+              reg.NAME, and expressions that the kernel evaluated, under their text
+    uint32    pid tid cpu uid gid
+    uint16    weight2 weight3; misc (the record header's); event (an index into `events`, if there are several)
+    S16       comm
+    Ragged    raw (uint8), branches (BRANCH), callchain (uint64, with perf's context markers),
+              user_regs (uint64: the ABI word, then the attribute's sample_regs_user), user_stack (uint8)
+
+    `absent[name]` marks the samples that did not carry an array at all. A field's own rule for being
+    missing, such as a weight of 0, applies on top when it is read.
+    """
+
+    length: int
+    arrays: Mapping[str, Array | Ragged]
+    events: tuple[EventInfo, ...]
+    machine: Machine
+    absent: Mapping[str, Mask] = field(default_factory=dict)
+
+    def take(self, rows: NDArray[np.intp]) -> Store:
+        return replace(
+            self,
+            length=len(rows),
+            arrays={name: array[rows] for name, array in self.arrays.items()},
+            absent={name: mask[rows] for name, mask in self.absent.items()},
+        )

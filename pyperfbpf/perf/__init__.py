@@ -1,0 +1,1 @@
+"""perf_event_open: event names, attributes, descriptors, rings and records."""

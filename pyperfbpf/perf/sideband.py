@@ -1,0 +1,56 @@
+"""The records that say what samples mean: mappings, names, births and deaths.
+
+`time` is 0 for what was already so when sampling began. Text is decoded with `os.fsdecode`.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Mmap(NamedTuple):
+    time: int
+    pid: int  # -1 for the kernel and its modules
+    tid: int
+    start: int
+    length: int
+    offset: int
+    path: str
+    prot: int
+    flags: int = 0
+    build_id: bytes = b""
+    device: int = 0  # with `inode`, where there is no build id
+    inode: int = 0
+
+
+class Comm(NamedTuple):
+    time: int
+    pid: int
+    tid: int
+    name: str
+    exec: bool = False
+
+
+class Fork(NamedTuple):
+    time: int
+    pid: int
+    tid: int
+    parent_pid: int
+    parent_tid: int
+
+
+class Exit(NamedTuple):
+    time: int
+    pid: int
+    tid: int
+    parent_pid: int
+    parent_tid: int
+
+
+class CgroupName(NamedTuple):
+    time: int
+    id: int
+    path: str
+
+
+Sideband = Mmap | Comm | Fork | Exit | CgroupName

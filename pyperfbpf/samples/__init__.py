@@ -1,0 +1,1 @@
+"""Samples as columns, and the account of those that were not kept."""

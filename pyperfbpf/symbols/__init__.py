@@ -1,0 +1,1 @@
+"""Names for addresses: address spaces over time, ELF, DWARF and unwinding."""
