@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,10 +75,53 @@ class Store:
     machine: Machine
     absent: Mapping[str, Mask] = field(default_factory=dict)
 
-    def take(self, rows: NDArray[np.intp]) -> Store:
+    def flat(self, name: str) -> Array:
+        return cast(Array, self.arrays[name])
+
+    def ragged(self, name: str) -> Ragged:
+        return cast(Ragged, self.arrays[name])
+
+    def take(self, rows: NDArray[np.intp] | slice) -> Store:
         return replace(
             self,
-            length=len(rows),
+            length=len(range(self.length)[rows] if isinstance(rows, slice) else rows),
             arrays={name: array[rows] for name, array in self.arrays.items()},
             absent={name: mask[rows] for name, mask in self.absent.items()},
         )
+
+
+def concatenate(stores: Sequence[Store]) -> Store:
+    """One or more stores of the same events, end to end. An array that one of them lacks is absent there."""
+    if len(stores) == 1:
+        return stores[0]
+    examples = {name: array for store in stores for name, array in store.arrays.items()}
+    arrays, absent = {}, {}
+    for name, example in examples.items():
+        arrays[name] = _join(
+            [s.arrays[name] if name in s.arrays else _blank(example, s.length) for s in stores]
+        )
+        if any(name in s.absent or (s.length and name not in s.arrays) for s in stores):
+            absent[name] = np.concatenate(
+                [
+                    s.absent[name] if name in s.absent else np.full(s.length, name not in s.arrays)
+                    for s in stores
+                ]
+            )
+    return replace(stores[0], length=sum(store.length for store in stores), arrays=arrays, absent=absent)
+
+
+def _blank(example: Array | Ragged, length: int) -> Array | Ragged:
+    if isinstance(example, Ragged):
+        return Ragged(example.data[:0], np.zeros(length, np.int64), np.zeros(length, np.int64))
+    return np.zeros(length, example.dtype)
+
+
+def _join(parts: Sequence[Any]) -> Array | Ragged:
+    if not isinstance(parts[0], Ragged):
+        return np.concatenate(parts)
+    bases = np.cumsum([0, *(len(part.data) for part in parts[:-1])])
+    return Ragged(
+        np.concatenate([part.data for part in parts]),
+        np.concatenate([part.starts + base for part, base in zip(parts, bases, strict=True)]),
+        np.concatenate([part.lengths for part in parts]),
+    )
