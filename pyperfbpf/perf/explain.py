@@ -1,0 +1,212 @@
+"""Why perf_event_open failed, and what to do about it.
+
+The kernel gives one errno for dozens of causes. Where that is not enough, we open the event again with one
+thing left out at a time, disabled and never on the target, and blame what makes the difference.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from pyperfbpf.errors import Error, EventError, PrivilegeError, TargetError, UnsupportedError, printable
+from pyperfbpf.fields.bits import Sample
+from pyperfbpf.perf.attr import Attr, Flag, Type
+from pyperfbpf.perf.cpus import online_cpus
+from pyperfbpf.perf.events import BP_EXECUTE, BP_READ, NO_PMU, Event
+from pyperfbpf.perf.pmus import core_pmus, find_pmus
+from pyperfbpf.perf.syscall import PID_CGROUP, open_event
+
+_CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
+_LEVELS = Flag.EXCLUDE_USER | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
+_FIELDS = {
+    Sample.BRANCH_STACK: "branch stacks, which need LBR, BRS or BRBE in the CPU and a hardware event",
+    Sample.REGS_INTR: "these registers",
+    Sample.REGS_USER | Sample.STACK_USER: "DWARF stacks",
+    Sample.CALLCHAIN: "stacks",
+    Sample.WEIGHT | Sample.WEIGHT_STRUCT: "weights",
+    Sample.DATA_SRC: "data sources (the mem_* fields)",
+    Sample.PHYS_ADDR: "`phys_addr`",
+    Sample.DATA_PAGE_SIZE | Sample.CODE_PAGE_SIZE: "page sizes",
+    Sample.CGROUP: "`cgroup`",
+    Sample.TRANSACTION: "`txn`",
+    Sample.RAW: "raw data",
+    Sample.ADDR: "`addr`",
+}
+
+
+def explain(error: OSError, event: Event, attr: Attr, pid: int, cpu: int, flags: int = 0) -> Error:
+    """The error to raise for `open_event(attr, pid, cpu, flags=flags)` having failed."""
+    name, code = f"`{printable(event.name)}`", error.errno
+    per_task = pid >= 0 and not flags & PID_CGROUP
+    if code in (errno.EACCES, errno.EPERM):
+        return PrivilegeError(f"no permission to sample {name}: {_permission(attr, pid, per_task)}")
+    if code == errno.ESRCH:
+        return TargetError(f"there is no process or thread {pid}: it may have exited.")
+    if code == errno.EMFILE:
+        return PrivilegeError(
+            f"out of file descriptors, at the limit of {resource.getrlimit(resource.RLIMIT_NOFILE)[0]}. Sampling "
+            "takes some for each thread on each CPU. Raise `ulimit -n`, or sample a cgroup, which takes fewer."
+        )
+    if code == errno.ENFILE:
+        return PrivilegeError("the whole system is out of file descriptors. Raise the sysctl fs.file-max.")
+    if code == errno.ENOSYS:
+        return UnsupportedError("this kernel or sandbox has no perf_event_open (CONFIG_PERF_EVENTS).")
+    if cpu != -1 and cpu not in online_cpus():
+        return TargetError(f"CPU {cpu} is offline or does not exist. See /sys/devices/system/cpu/online.")
+    if code == errno.E2BIG and attr.config3:
+        return UnsupportedError(f"{name} sets config3, which came with Linux 6.3.")
+    if code == errno.EBUSY:
+        return EventError(f"another program has the PMU of {name} to itself. Stop it, or sample cpu-clock.")
+    if code == errno.EOVERFLOW:
+        return PrivilegeError(
+            f"stacks of {attr.sample_max_stack} frames are above the kernel's limit of {_sysctl('max_stack')}. "
+            f"Raise it: sysctl kernel.perf_event_max_stack={attr.sample_max_stack}"
+        )
+    if attr.flags & Flag.FREQ and attr.period > (most := _sysctl("max_sample_rate")):
+        return EventError(
+            f"{attr.period} Hz is above the kernel's maximum of {most} Hz, which it lowers by itself when samples "
+            f"take long. Ask for less, or raise it: sysctl kernel.perf_event_max_sample_rate={attr.period}"
+        )
+    if attr.type == Type.BREAKPOINT and (reason := _breakpoint(code, attr)):
+        return EventError(f"cannot set {name}: {reason}")
+    probe = _Probe(event, 0 if per_task else -1, cpu)
+    if flags & PID_CGROUP and probe.opens(attr):
+        return TargetError(
+            "the kernel cannot sample that cgroup. It must be a directory of the hierarchy that has the "
+            "perf_event controller, usually /sys/fs/cgroup, and the kernel needs CONFIG_CGROUP_PERF."
+        )
+    return _by_trial(error, name, attr, probe)
+
+
+class _Probe:
+    def __init__(self, event: Event, pid: int, cpu: int) -> None:
+        self.event, self.pid, self.cpu = event, pid, cpu
+        self.leader = next((v.leader for v in event.variants if v.cpus is None or cpu in v.cpus), None)
+
+    def opens(self, attr: Attr) -> bool:
+        try:
+            with ExitStack() as stack:
+                group = -1
+                # A group's members must agree on their clock and on inheritance.
+                shared = attr.flags & (Flag.USE_CLOCKID | Flag.INHERIT)
+                leaders = [replace(self.leader, flags=shared, clockid=attr.clockid)] if self.leader else []
+                for member in (*leaders, attr):
+                    idle = replace(member, flags=member.flags & ~int(Flag.ENABLE_ON_EXEC) | Flag.DISABLED)
+                    group = open_event(idle, self.pid, self.cpu, group)
+                    stack.callback(os.close, group)
+        except OSError:
+            return False
+        return True
+
+
+def _by_trial(error: OSError, name: str, attr: Attr, probe: _Probe) -> Error:
+    if not probe.opens(attr):
+        for simpler, blame in _simplifications(name, attr):
+            if probe.opens(simpler):
+                return blame
+        if probe.pid == 0 and _Probe(probe.event, -1, max(probe.cpu, 0)).opens(attr):
+            return UnsupportedError(
+                f"{name} can sample only whole CPUs here. Use System or -a, with a filter."
+            )
+        if probe.event.kind == "hardware" and error.errno in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP):
+            if not core_pmus(find_pmus(Path("/sys"))):
+                return EventError(f"cannot sample {name}. {NO_PMU}")
+            return EventError(f"this CPU does not have {name}. Try cycles, or see `pyperfbpf list events`.")
+    return EventError(
+        f"the kernel refused {name} (type {attr.type}, config {attr.config:#x}): {error.strerror}. Check its terms "
+        "against the PMU's in /sys/bus/event_source/devices; `dmesg` may say more."
+    )
+
+
+def _simplifications(name: str, attr: Attr) -> Iterator[tuple[Attr, Error]]:
+    """Ever plainer attributes, each with what to say if it is the first that opens."""
+    if attr.read_format:
+        attr = replace(attr, read_format=0)
+        yield (
+            attr,
+            UnsupportedError("this kernel cannot count lost samples. pyperfbpf needs Linux 6.1 or later."),
+        )
+    for bits, what in _FIELDS.items():
+        if attr.sample_type & bits:
+            attr = replace(attr, sample_type=attr.sample_type & ~int(bits))
+            yield attr, UnsupportedError(f"on this machine, {name} cannot give {what}.")
+    for precise in reversed(range(attr.precise)):
+        attr = replace(attr, precise=precise)
+        cure = f"Use :{'p' * precise}, or :P for the most there is." if precise else "Leave out the `p`."
+        yield attr, EventError(f"this CPU cannot sample {name} that precisely. {cure}")
+    if attr.flags & _LEVELS:
+        attr = replace(attr, flags=attr.flags & ~int(_LEVELS))
+        cure = "Leave out :u or :k, and filter on `user` or `kernel` instead."
+        yield attr, EventError(f"the PMU of {name} cannot tell user from kernel mode. {cure}")
+    if attr.period and not attr.flags & Flag.FREQ:
+        cure = "PMUs have a least period, and IBS takes only multiples of 16. Try 65536, or a frequency."
+        yield replace(attr, period=65536), EventError(f"{name} cannot have a period of {attr.period}. {cure}")
+    plain = replace(attr, period=0, sample_type=0, flags=0, clockid=0, wakeup=0)
+    cure = "Count it with `perf stat`, or sample another event, such as cpu-clock."
+    yield plain, EventError(f"{name} can count but not sample: its PMU raises no interrupt. {cure}")
+
+
+def _breakpoint(code: int | None, attr: Attr) -> str | None:
+    address, size = attr.config1, attr.config2
+    if code == errno.ENOSPC:
+        return (
+            "the debug registers are used up. A CPU has few (x86 has 4), shared by every watchpoint and debugger "
+            "on a thread. Close another one first."
+        )
+    if code == errno.ENOENT:
+        return "this kernel or hypervisor offers no hardware breakpoints."
+    if address >> 63 and attr.flags & Flag.EXCLUDE_KERNEL:
+        return f"{address:#x} is a kernel address, but only user mode is watched."
+    if attr.bp_type == BP_READ and os.uname().machine == "x86_64":
+        return "x86 cannot watch reads alone. Use the access rw."
+    if size not in (1, 2, 4, 8):
+        return f"a debug register watches 1, 2, 4 or 8 bytes, not {size}."
+    if attr.bp_type != BP_EXECUTE and address % size:
+        return (
+            f"{address:#x} is misaligned: the address must be a multiple of the size, {size}. Watch "
+            f"{address - address % size:#x}, or use the size {address & -address}."
+        )
+    return None
+
+
+def _permission(attr: Attr, pid: int, per_task: bool) -> str:
+    status = dict(
+        line.split(":", 1) for line in Path("/proc/self/status").read_text("latin-1").split("\n")[:-1]
+    )
+    held = int(status["CapEff"], 16)
+    is_admin = held >> _CAP_SYS_ADMIN & 1
+    uid_map = Path("/proc/self/uid_map")
+    if uid_map.exists() and uid_map.read_text().split() != ["0", "0", "4294967295"]:
+        return (
+            "capabilities do not count in a user namespace, such as a rootless container's. Run on the host, as "
+            "root or with CAP_PERFMON and CAP_BPF."
+        )
+    if attr.type == Type.BREAKPOINT and attr.config1 >> 63 and not is_admin:
+        return "a breakpoint on a kernel address needs CAP_SYS_ADMIN. Run as root."
+    if is_admin or held >> _CAP_PERFMON & 1:
+        if int(status.get("Seccomp", 0)):
+            return (
+                "a seccomp filter, such as a container's, seems to forbid perf_event_open. Allow that call."
+            )
+        return "we have the capability, so SELinux, AppArmor or kernel lockdown forbids it. See `dmesg`."
+    cure = "run as root, or with CAP_PERFMON and CAP_BPF"
+    needs_kernel = not attr.flags & Flag.EXCLUDE_KERNEL or attr.sample_type & Sample.PHYS_ADDR
+    needed, level = 0 if not per_task else 1 if needs_kernel else 2, _sysctl("paranoid")
+    if level > needed:
+        user_only = " Adding :u to the event samples user mode alone, which is allowed." * (
+            level == 2 == needed + 1
+        )
+        return f"{cure}; or lower kernel.perf_event_paranoid from {level} to {needed} with sysctl.{user_only}"
+    if per_task and pid:
+        return f"process {pid} is another user's, or may not be traced. To sample it, {cure}."
+    return f"{cure}. In a container, seccomp must allow perf_event_open too."
+
+
+def _sysctl(name: str) -> int:
+    return int(Path(f"/proc/sys/kernel/perf_event_{name}").read_text())
