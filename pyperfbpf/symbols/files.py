@@ -1,0 +1,123 @@
+"""Finds the very file that was mapped, and holds it open so that its names outlive the process."""
+
+from __future__ import annotations
+
+import os
+import resource
+import stat
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from mmap import PROT_EXEC
+
+from pyperfbpf.perf.sideband import Mmap
+from pyperfbpf.symbols.elf import Elf, ElfError, same_build
+
+_MOST_PINS = 1024
+_DELETED = " (deleted)"
+_ANONYMOUS = ("//anon", "[anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[heap]", "[stack")
+
+#: What tells one mapped file from another: its path, with its build id or else its device and inode.
+Identity = tuple[str, bytes, int, int]
+#: What changes when a file is replaced or written over: device, inode, size and mtime.
+Version = tuple[int, int, int, int]
+
+
+class OpenFile:
+    """A descriptor that is closed when its last user lets go."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        weakref.finalize(self, os.close, fd)
+        self.version = self._version()
+
+    def _version(self) -> Version:
+        status = os.fstat(self.fd)
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+    def unchanged(self) -> bool:
+        return self._version() == self.version
+
+
+def open_file(path: str, dir_fd: int | None = None) -> OpenFile:
+    """Paths come from recordings, so never open a device or wait for a pipe."""
+    if "\0" in path or not stat.S_ISREG(os.stat(path, dir_fd=dir_fd).st_mode):
+        raise ElfError("not a regular file")
+    return OpenFile(os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=dir_fd))
+
+
+def memory_file(contents: bytes) -> OpenFile:
+    fd = os.memfd_create("pyperfbpf-elf")
+    with open(fd, "wb", closefd=False) as stream:
+        stream.write(contents)
+    return OpenFile(fd)
+
+
+_pins: weakref.WeakValueDictionary[Version, OpenFile] = weakref.WeakValueDictionary()
+
+
+def pin(file: OpenFile) -> OpenFile | None:
+    """A descriptor of this file to keep, shared by all recordings; None once they hold their share."""
+    if shared := _pins.get(file.version):
+        return shared
+    if len(_pins) >= min(_MOST_PINS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4):
+        return None
+    _pins[file.version] = file
+    return file
+
+
+def identity(mapping: Mmap) -> Identity:
+    if mapping.build_id:
+        return mapping.path, mapping.build_id, 0, 0
+    return mapping.path, b"", mapping.device, mapping.inode
+
+
+def is_code(mapping: Mmap) -> bool:
+    return bool(mapping.prot & PROT_EXEC)
+
+
+def is_anonymous(path: str) -> bool:
+    return path.startswith(_ANONYMOUS)
+
+
+def is_file(path: str) -> bool:
+    return path.startswith("/") and not is_anonymous(path)
+
+
+def plain_path(path: str) -> str:
+    return path.removesuffix(_DELETED)
+
+
+def mapped_at(mapping: Mmap) -> float:
+    """When a mapping of this boot was made, in the time of file stamps; now, if that is not known."""
+    return time.time() - (time.monotonic() - mapping.time / 1e9 if mapping.time else 0)
+
+
+def paths_in_process(mapping: Mmap) -> Iterator[str]:
+    """The ways to a running process's file. The first survives deletion, but needs CAP_SYS_ADMIN."""
+    process = f"/proc/{mapping.tid or mapping.pid}"
+    yield f"{process}/map_files/{mapping.start:x}-{mapping.start + mapping.length:x}"
+    yield f"{process}/root{plain_path(mapping.path)}"
+    yield f"{process}/exe"
+
+
+def open_mapped(mapping: Mmap, live: bool, written: float | None = None) -> OpenFile | None:
+    """The ELF file behind a mapping, only if it is still what was mapped.
+
+    Without a build id the inode must be the same; and as inodes are reused, the file must also be older
+    than the mapping, or than the recording if that was `written` earlier.
+    """
+    for path in [*(paths_in_process(mapping) if live else ()), plain_path(mapping.path)]:
+        with suppress(OSError):
+            file = open_file(path)
+            elf, status = Elf(file.fd), os.fstat(file.fd)
+            if mapping.build_id:
+                if same_build(mapping.build_id, elf.build_id):
+                    return file
+            elif live:
+                if status.st_ino == mapping.inode and status.st_mtime <= mapped_at(mapping):
+                    return file
+            elif mapping.inode in (0, status.st_ino) and (written is None or status.st_ctime <= written):
+                return file
+    return None

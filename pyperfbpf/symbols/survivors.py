@@ -1,0 +1,63 @@
+"""Boils records down to those that still matter, so that a long run needs steady memory."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Optional
+
+from pyperfbpf.perf.sideband import CgroupName, Comm, Exit, Fork, Mmap, Sideband
+
+#: A process's mappings, newest first. A child shares its parent's links, so a fork costs nothing.
+_Chain = Optional[tuple[Mmap, "_Chain"]]
+
+
+def survivors(records: Iterable[Sideband]) -> list[Sideband]:
+    """What is so after these records, which are in time order, as records of time 0."""
+    chains: dict[int, _Chain] = {}
+    threads: defaultdict[int, dict[int, str | None]] = defaultdict(dict)
+    cgroups: dict[int, CgroupName] = {}
+    for record in records:
+        if isinstance(record, Mmap):
+            chains[record.pid] = record, chains.get(record.pid)
+        elif isinstance(record, Comm):
+            if record.exec:
+                chains.pop(record.pid, None)
+                threads[record.pid].clear()
+            threads[record.pid][record.tid] = record.name
+        elif isinstance(record, Fork) and record.time:
+            name = threads[record.parent_pid].get(record.parent_tid)
+            if record.pid != record.parent_pid:
+                chains[record.pid] = chains.get(record.parent_pid)
+                threads[record.pid].clear()
+            threads[record.pid][record.tid] = name
+        elif isinstance(record, Exit):
+            known = record.tid in threads[record.pid] or record.tid == record.pid
+            threads[record.pid].pop(record.tid, None)
+            if known and not threads[record.pid]:
+                chains.pop(record.pid, None)
+        elif isinstance(record, CgroupName):
+            cgroups[record.id] = record._replace(time=0)
+    kept: list[Sideband] = list(cgroups.values())
+    for pid, names in threads.items():
+        kept += (Comm(0, pid, tid, name) for tid, name in names.items() if name is not None)
+    for pid, chain in chains.items():
+        kept += (m._replace(time=0, pid=pid, tid=max(pid, 0)) for m in _visible(chain))
+    return kept
+
+
+def _visible(chain: _Chain) -> list[Mmap]:
+    """The mappings that later ones do not wholly cover, oldest first."""
+    visible = []
+    covered: list[int] = []  # the bounds of disjoint ranges
+    while chain:
+        mapping, chain = chain
+        end = mapping.start + mapping.length
+        inside = bisect_right(covered, mapping.start)
+        if inside % 2 and end <= covered[inside]:
+            continue
+        visible.append(mapping)
+        low, high = bisect_left(covered, mapping.start), bisect_right(covered, end)
+        covered[low:high] = [mapping.start] * (1 - low % 2) + [end] * (1 - high % 2)
+    return visible[::-1]
