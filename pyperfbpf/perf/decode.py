@@ -1,0 +1,202 @@
+"""Records to arrays: one decoder for the live ring and for files. The work is in csrc/decode.c."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyperfbpf._native import ffi, lib
+from pyperfbpf.errors import FormatError
+from pyperfbpf.fields.bits import Sample
+from pyperfbpf.fields.store import Array, Mask, Ragged
+from pyperfbpf.perf.attr import Attr, Flag
+from pyperfbpf.perf.decode_sideband import SidebandDecoder
+from pyperfbpf.perf.layout import (
+    RAGGED,
+    Layout,
+    Payload,
+    Steps,
+    dtype_of,
+    payload_layout,
+    pointer,
+    sample_layout,
+)
+from pyperfbpf.perf.sideband import Sideband
+
+__all__ = ["BadRecord", "Decoded", "Decoder", "Payload", "decode_samples", "decode_sideband", "scan"]
+
+
+class BadRecord(FormatError):
+    def __init__(self, problem: str, offset: int) -> None:
+        super().__init__(f"the record at offset {offset} {problem}")
+        self.problem, self.offset = problem, offset
+
+
+class Spans(NamedTuple):
+    """Places in a buffer, in bytes."""
+
+    starts: Array
+    sizes: Array
+
+
+class Index(NamedTuple):
+    samples: Spans
+    others: list[int]  # where the other records start
+    end: int  # of the last whole record
+    corrupt: bool  # the record at `end` has an impossible size
+
+
+class Decoded(NamedTuple):
+    """As in a Store."""
+
+    length: int
+    arrays: dict[str, Array | Ragged]
+    absent: dict[str, Mask]
+
+
+def scan(buffer: Any) -> Index:
+    """Finds the whole records at the start of a buffer."""
+    records = ffi.from_buffer("uint8_t[]", buffer)
+    capacity = len(records) // 8  # the smallest record; pages that are not needed are never touched
+    starts, sizes, others = (np.empty(capacity, np.int64) for _ in range(3))
+    found = ffi.new(
+        "struct ppb_scan *", [*(pointer("int64_t", a) for a in (starts, sizes, others)), capacity]
+    )
+    lib.ppb_scan_records(records, len(records), found)
+    samples = Spans(starts[: found.sample_count], sizes[: found.sample_count])
+    return Index(samples, others[: found.other_count].tolist(), found.end, found.corrupt)
+
+
+class Decoder:
+    """Decodes the samples of one or more events, each with its layout, into one set of arrays."""
+
+    def __init__(self, layouts: Sequence[Layout]) -> None:
+        self._steps = Steps(layouts)
+        carried = [{step.name for step in layout} for layout in layouts]
+        lacking = {name: np.array([name not in names for names in carried]) for name in self._steps.names}
+        self._lacking = {name: events for name, events in lacking.items() if events.any()}
+
+    def locate(
+        self, buffer: Any, samples: Spans, events: Array | None = None
+    ) -> tuple[dict[str, Array], dict[str, Spans]]:
+        """The numbers in the samples, and where in the buffer their contents of varying length lie."""
+        count = len(samples.starts)
+        numbers, contents = {}, {}
+        columns = ffi.new("struct ppb_column[]", len(self._steps.names))
+        for name, column in zip(self._steps.names, columns, strict=True):
+            if name in RAGGED:
+                contents[name] = Spans(np.zeros(count, np.int64), np.zeros(count, np.int64))
+                column.starts, column.lengths = (pointer("int64_t", array) for array in contents[name])
+            else:
+                numbers[name] = np.zeros(count, dtype_of(name))
+                column.values, column.width = pointer("uint8_t", numbers[name]), numbers[name].itemsize
+        done = lib.ppb_decode_samples(
+            ffi.from_buffer("uint8_t[]", buffer),
+            *(pointer("int64_t", array) for array in samples),
+            count,
+            self._steps.native,
+            self._steps.choose(events),
+            columns,
+        )
+        if done < count:
+            raise BadRecord("is a sample that does not fit its event's layout", int(samples.starts[done]))
+        return numbers, contents
+
+    def decode(self, buffer: Any, samples: Spans, events: Array | None = None) -> Decoded:
+        """`events` is each sample's index into the layouts, if there are several."""
+        decoded = _collect(buffer, len(samples.starts), *self.locate(buffer, samples, events))
+        if events is not None:
+            for name, lacking in self._lacking.items():
+                decoded.absent[name] = lacking[events] | decoded.absent.get(name, False)
+        return decoded
+
+
+def _collect(buffer: Any, count: int, numbers: dict[str, Array], contents: dict[str, Spans]) -> Decoded:
+    decoded = Decoded(count, dict(numbers), {})
+    if ".abi" in numbers:
+        no_registers = numbers[".abi"] == 0
+        del decoded.arrays[".abi"]
+        decoded.absent.update({name: no_registers for name in numbers if name.startswith("reg.")})
+    for name, spans in contents.items():
+        if (left_out := spans.sizes < 0).any():
+            decoded.absent[name] = left_out
+            spans.sizes[left_out] = 0
+        decoded.arrays[name] = _gather(buffer, spans, RAGGED[name])
+    return decoded
+
+
+def _gather(buffer: Any, spans: Spans, dtype: np.dtype[Any]) -> Ragged:
+    lengths = spans.sizes // dtype.itemsize
+    data = np.empty(int(lengths.sum()), dtype)
+    lib.ppb_gather(
+        ffi.from_buffer("uint8_t[]", buffer),
+        *(pointer("int64_t", array) for array in spans),
+        len(lengths),
+        pointer("uint8_t", data),
+    )
+    return Ragged(data, np.cumsum(lengths) - lengths, lengths)
+
+
+def marked(word: Array, names: Sequence[str]) -> Iterator[tuple[str, Mask]]:
+    """Bit i of `word` marks the samples without `names[i]`. Gives the masks that mark any."""
+    ever = int(np.bitwise_or.reduce(word))
+    for bit, name in enumerate(names):
+        if ever >> bit & 1:
+            yield name, word & np.uint64(1 << bit) != 0
+
+
+def fixed_period(attr: Attr) -> int:
+    """The period of every sample of an event whose samples do not state theirs; otherwise 0."""
+    return 0 if attr.sample_type & Sample.PERIOD or attr.flags & Flag.FREQ else attr.period
+
+
+@lru_cache(maxsize=64)
+def _sample_decoder(attr: Attr, arch: str) -> Decoder:
+    return Decoder([sample_layout(attr, arch)])
+
+
+@lru_cache(maxsize=64)
+def _payload_decoder(payload: Payload) -> Decoder:
+    return Decoder([payload_layout(payload)])
+
+
+def _scan_whole(buffer: Any) -> Index:
+    index = scan(buffer)
+    if index.end != memoryview(buffer).nbytes:
+        raise BadRecord("has an impossible size", index.end)
+    return index
+
+
+def decode_samples(buffer: Any, attr: Attr, arch: str, payload: Payload | None = None) -> Decoded:
+    """The samples among whole records of one event. The arrays never alias the buffer."""
+    samples = _scan_whole(buffer).samples
+    count = len(samples.starts)
+    numbers, contents = _sample_decoder(attr, arch).locate(buffer, samples)
+    sent = None if payload is None else _decode_payload(buffer, contents.pop("raw"), payload)
+    decoded = _collect(buffer, count, numbers, contents)
+    if sent is not None:
+        for name in sent.arrays:
+            decoded.absent.pop(name, None)
+        decoded.arrays.update(sent.arrays)
+        decoded.absent.update(sent.absent)
+    if "period" not in decoded.arrays and (period := fixed_period(attr)):
+        decoded.arrays["period"] = np.full(count, period, np.uint64)
+    return decoded
+
+
+def _decode_payload(buffer: Any, spans: Spans, payload: Payload) -> Decoded:
+    numbers, contents = _payload_decoder(payload).locate(buffer, spans)
+    absent = numbers.pop(".absent")
+    decoded = _collect(buffer, len(absent), numbers, contents)
+    decoded.absent.update(marked(absent, payload.slots))
+    return decoded
+
+
+def decode_sideband(buffer: Any, attr: Attr) -> list[Sideband]:
+    """The mappings, names, births and deaths among whole records of one event."""
+    decoder, records = SidebandDecoder([attr]), memoryview(buffer).cast("B")
+    found = (decoder.decode(records, start) for start in _scan_whole(buffer).others)
+    return [record for record in found if record is not None]
