@@ -10,7 +10,7 @@ from pyperfbpf.fields.store import Array, Mask, Ragged
 
 
 def load(rows: Ragged, offset: Array | np.uint64, size: int) -> tuple[Array, Mask]:
-    """The little-endian number at `offset` in each row of bytes; and the rows too short for it, which give 0."""
+    """The little-endian number at `offset` in each row of bytes, and the rows too short, which give 0."""
     room = rows.lengths - size
     short: Mask = (room < 0) | (offset > room.view(np.uint64))
     if short.all():

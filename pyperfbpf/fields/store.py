@@ -60,7 +60,7 @@ class Store:
     uint64    ip addr time period id cgroup phys_addr data_pgsz code_pgsz data_src txn weight value,
               reg.NAME, and expressions that the kernel evaluated, under their text
     uint32    pid tid cpu uid gid
-    uint16    weight2 weight3; misc (the record header's); event (an index into `events`, if there are several)
+    uint16    weight2 weight3; misc (the record header's); event (an index into `events`, if several)
     S16       comm
     Ragged    raw (uint8), branches (BRANCH), callchain (uint64, with perf's context markers),
               user_regs (uint64: the ABI word, then the attribute's sample_regs_user), user_stack (uint8)

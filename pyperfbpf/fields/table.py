@@ -93,7 +93,7 @@ _MEMORY_HELP = {
     "mem_hops": "distance to the source",
 }
 
-#: perf's index of each register that can be sampled. A 64-bit x86 kernel refuses ds, es, fs and gs (12 to 15).
+#: perf's index of each register. A 64-bit x86 kernel refuses ds, es, fs and gs (12 to 15).
 REGISTERS: Mapping[str, Mapping[int, str]] = {
     "x86_64": dict(enumerate(("ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "ip", "flags", "cs", "ss")))
     | {n + 8: f"r{n}" for n in range(8, 16)},

@@ -1,0 +1,117 @@
+"""What a filter may name, and the errors for names that it may not."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pyperfbpf.errors import Error, printable, suggest
+from pyperfbpf.fields.data_src import CONSTANTS
+from pyperfbpf.fields.table import REGISTERS, spellings
+from pyperfbpf.filters.source import Fault, Span, quoted, shortened
+from pyperfbpf.filters.syntax import Name
+from pyperfbpf.filters.tree import Mappings, Symbols
+
+LOADS = {f"{space}.u{bits}": (space, bits // 8) for space in ("raw", "mem") for bits in (8, 16, 32, 64)}
+SEQUENCES = {"stack": "stack", "branch.from": "branches", "branch.to": "branches"}
+
+_USAGE = {
+    "log2": "log2(weight) >= 8",
+    "signed": "signed(value) < -1",
+    "symbol": "ip in symbol('parse_*')",
+    "mapping": "addr in mapping('[heap]')",
+    "comm": "comm == 'worker'",
+    "event": "event == 'cycles'",
+    "raw": "raw.u32(0) == 1",
+    "branches": "branch.to has symbol('malloc')",
+    **{name: f"{name} has symbol('malloc')" for name in SEQUENCES},
+    **{name: f"{name}({'addr' if space == 'mem' else 0}) == 1" for name, (space, _) in LOADS.items()},
+}
+_COMM_BYTES = 15
+_BYTE_ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the event and the target, or a recording, can give a filter."""
+
+    arch: str | None
+    #: None, or why a field (or "raw", "mem", "stack", "branches", "comm") cannot be had, and then the cure.
+    refusal: Callable[[str], str | None]
+    #: The id of a cgroup's path. May raise Error.
+    cgroup_id: Callable[[str], int]
+    #: Whether a buffer of this process means anything in the samples.
+    own_memory: bool
+    #: Raises Error for a name that can match nothing.
+    region: Callable[[Symbols | Mappings], None] = lambda region: None
+    #: The width of `value`: its watchpoint's.
+    value_bits: int = 64
+    #: Offline only: the names of the events, and numeric columns that are no fields.
+    events: Sequence[str] = ()
+    columns: Sequence[str] = ()
+
+
+def require(scope: Scope, name: str, span: Span) -> None:
+    if reason := scope.refusal(name):
+        raise Fault.saying(span, reason)
+
+
+def require_region(scope: Scope, region: Symbols | Mappings, span: Span) -> None:
+    try:
+        scope.region(region)
+    except Error as error:
+        raise Fault.saying(span, str(error)) from None
+
+
+def cgroup_id(scope: Scope, path: str, span: Span) -> int:
+    if not path or "\0" in path:
+        raise Fault(span, "this is not the path of a cgroup")
+    try:
+        return scope.cgroup_id(path)
+    except Error as error:
+        raise Fault.saying(span, str(error)) from None
+
+
+def event_indices(scope: Scope, name: str, span: Span) -> list[int]:
+    if name not in scope.events:
+        known = ", ".join(map(quoted, dict.fromkeys(scope.events)))
+        raise Fault(span, f"no event here is named {quoted(name)}", f"The events are {known}.")
+    return [index for index, event in enumerate(scope.events) if event == name]
+
+
+def comm_bytes(name: str, span: Span, *, literal: bool) -> bytes:
+    """A thread's name as the kernel holds it. A literal may spell a byte \\xNN, as we show it."""
+    try:
+        encoded = os.fsencode(name)
+    except UnicodeEncodeError:
+        raise Fault(span, f"{quoted(name)} cannot be encoded as a thread's name") from None
+    if literal:
+        encoded = _BYTE_ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), encoded)
+    if b"\0" in encoded:
+        raise Fault(span, "a thread's name cannot hold a NUL byte")
+    if len(encoded) > _COMM_BYTES:
+        cut = printable(os.fsdecode(encoded[:_COMM_BYTES]))
+        raise Fault(span, f"the kernel keeps only {_COMM_BYTES} bytes of a thread's name", f"Write '{cut}'.")
+    return encoded
+
+
+def misused(name: Name, scope: Scope) -> Fault:
+    """The error for a name that is unknown, or known but not in this position."""
+    text, fields = name.name, spellings(scope.arch)
+    if text in _USAGE and (text != "event" or scope.events):
+        return Fault(name.span, f"`{text}` cannot be used like this", f"For example: {_USAGE[text]}")
+    if text in fields or text in CONSTANTS:
+        return Fault(name.span, f"`{text}` is not a function")
+    for arch in REGISTERS:
+        if text in spellings(arch):
+            here = printable(scope.arch or os.uname().machine)
+            return Fault(name.span, f"`{text}` is a register of {arch}, not of {here}")
+    prefixed = [f"`{prefix}.{text}`" for prefix in ("ibs", "reg") if f"{prefix}.{text}" in fields]
+    near = suggest(shortened(text), {*fields, *CONSTANTS, *_USAGE.keys() - {"event"}, *scope.columns})
+    if prefixed:
+        near = f"Did you mean {' or '.join(prefixed)}?"
+    elif re.fullmatch(r"[0-9a-f]{4,16}", text):
+        near = f"A hexadecimal number is written 0x{text}."
+    return Fault(name.span, f"unknown name {quoted(text)}", f"{near} See `pyperfbpf list fields`.")
