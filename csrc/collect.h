@@ -1,0 +1,19 @@
+/* libbpf hands messages and ring buffer records to callbacks. These collect them for Python to fetch. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+
+struct ring_buffer;
+
+/* Pieces end to end: each is a u32 length, a u32 tag and the bytes. The owner frees `data`. */
+struct ppb_pieces {
+    char *data;
+    size_t size, capacity;
+};
+
+/* Between these two calls, libbpf's messages on this thread become pieces, tagged with their level. */
+void ppb_messages_begin(struct ppb_pieces *into, bool debug);
+void ppb_messages_end(void);
+
+/* A reader whose ring_buffer__consume appends records to `into`, and pauses with -EAGAIN after 1 MiB. */
+struct ring_buffer *ppb_record_reader(int map_fd, struct ppb_pieces *into);

@@ -1,0 +1,96 @@
+"""An object's global variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from pyperfbpf.bpf.btf import Variable
+from pyperfbpf.bpf.ctype import ctypes_of
+from pyperfbpf.bpf.encode import encode
+from pyperfbpf.bpf.names import Names
+from pyperfbpf.bpf.raw import MMAPABLE, RDONLY_PROG, RawMap
+from pyperfbpf.bpf.shapes import Scalar, Shape
+from pyperfbpf.errors import UnknownName, UsageError
+
+
+class _NoSuchGlobal(UnknownName, AttributeError):
+    """For `globals.name`, so that hasattr works."""
+
+
+class Globals(Mapping[str, Any]):
+    """Variables by name, as `globals["name"]` or `globals.name`. Assigning to either writes the variable.
+
+    As with the members of a ctypes struct, a number is read at once, and an array or struct is a live view.
+    """
+
+    _variables: Names[Variable]
+    _sections: Mapping[str, RawMap]
+    _shape: Callable[[int], Shape]
+    _mapped: dict[str, Any]
+
+    def __init__(
+        self, variables: Names[Variable], sections: Mapping[str, RawMap], shape: Callable[[int], Shape]
+    ) -> None:
+        vars(self).update(_variables=variables, _sections=sections, _shape=shape, _mapped={})
+
+    def __getitem__(self, name: str) -> Any:
+        variable = self._variables[name]
+        shape, section = self._shape(variable.type_id), self._sections[variable.section]
+        if _is_shared(section) and not isinstance(shape, Scalar):
+            return ctypes_of(shape).from_buffer(self._memory(variable), variable.offset)
+        memory = self._memory(variable) if _is_shared(section) else section.lookup(bytes(4))
+        value = ctypes_of(shape).from_buffer_copy(memory, variable.offset)
+        if isinstance(shape, Scalar):
+            vars(value)["write_back"] = partial(self.__setitem__, name)
+        return value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        variable = self._variables[name]
+        section = self._sections[variable.section]
+        if section.flags & RDONLY_PROG:
+            raise UsageError(f"`{name}` is const. Set it before loading: BpfObject(..., constants={{...}}).")
+        data = encode(self._shape(variable.type_id), value, f"`{name}`")
+        place = slice(variable.offset, variable.offset + len(data))
+        if _is_shared(section):
+            self._memory(variable)[place] = data
+        else:
+            whole = bytearray(section.lookup(bytes(4)) or b"")
+            whole[place] = data
+            section.update(bytes(4), bytes(whole))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not vars(self):
+            raise AttributeError(name)
+        try:
+            return self[name]
+        except UnknownName as error:
+            raise _NoSuchGlobal(str(error)) from None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __len__(self) -> int:
+        return len(self._variables)
+
+    def __repr__(self) -> str:
+        return repr(self._variables)
+
+    def _memory(self, variable: Variable) -> Any:
+        # Our own mapping, not libbpf's, which closing the object would pull from under live views.
+        memory = self._mapped.get(variable.section)
+        if memory is None:
+            memory = self._mapped[variable.section] = self._sections[variable.section].memory()
+        return memory
+
+    def _close(self) -> None:
+        self._mapped.clear()
+
+
+def _is_shared(section: RawMap) -> bool:
+    """Constants are frozen; and libbpf does not make a section mappable if all its variables are static."""
+    return section.flags & (MMAPABLE | RDONLY_PROG) == MMAPABLE

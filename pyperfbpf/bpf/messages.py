@@ -1,0 +1,87 @@
+"""libbpf's messages go to `logging`; its failures, and the kernel's, become errors."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import os
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pyperfbpf._native import ffi, lib
+from pyperfbpf.errors import BpfError, Error, PrivilegeError, printable
+
+logger = logging.getLogger("pyperfbpf.libbpf")
+logger.addHandler(logging.NullHandler())  # or logging's last resort would print warnings to stderr
+
+_LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)  # by enum libbpf_print_level
+_PIECE = struct.Struct("II")
+_VERIFIER_LOG = re.compile(r"prog '(.*?)': -- BEGIN PROG LOAD LOG --\n(.*)-- END PROG LOAD LOG --", re.S)
+_LINES_SHOWN = 8
+
+
+def take_pieces(pieces: Any) -> list[tuple[int, bytes]]:
+    """Empties a `struct ppb_pieces` into (tag, bytes) pairs."""
+    data = ffi.unpack(pieces.data, pieces.size) if pieces.size else b""
+    lib.free(pieces.data)
+    pieces.data, pieces.size, pieces.capacity = ffi.NULL, 0, 0
+    found, position = [], 0
+    while position < len(data):
+        length, tag = _PIECE.unpack_from(data, position)
+        position += _PIECE.size + length
+        found.append((tag, data[position - length : position]))
+    return found
+
+
+@contextmanager
+def libbpf_messages() -> Iterator[list[str]]:
+    """Logs what libbpf says inside the block. Afterwards the list holds its warnings."""
+    warnings: list[str] = []
+    pieces = ffi.new("struct ppb_pieces *")
+    lib.ppb_messages_begin(pieces, logger.isEnabledFor(logging.DEBUG))
+    try:
+        yield warnings
+    finally:
+        lib.ppb_messages_end()
+        for level, message in take_pieces(pieces):
+            text = message.decode(errors="backslashreplace").removeprefix("libbpf: ").rstrip()
+            logger.log(_LEVELS[level], "%s", text)
+            if _LEVELS[level] == logging.WARNING:
+                warnings.append(text)
+
+
+def failure(action: str, code: int, warnings: Sequence[str] = ()) -> Error:
+    """The error for a call that failed with errno `code`. `action` completes "cannot ..."."""
+    for warning in warnings:
+        if (found := _VERIFIER_LOG.search(warning)) and found[2].strip():
+            return refusal(found[1], found[2])
+    if code == errno.EPERM:
+        return PrivilegeError(
+            f"cannot {action}: not permitted. Run as root, or with both CAP_BPF and CAP_PERFMON; "
+            "a container's seccomp profile must allow the bpf system call too."
+        )
+    if code == errno.EMFILE:
+        return PrivilegeError(f"cannot {action}: out of file descriptors. Raise the limit with `ulimit -n`.")
+    # libbpf has error numbers of its own, from 4000 up, and the kernel leaks a few above 512.
+    reason = f": {os.strerror(code)}" if code in errno.errorcode else f" (error {code})"
+    lines = "\n".join(warnings).splitlines()
+    return BpfError(f"cannot {action}{reason}{_indented(lines[-_LINES_SHOWN:])}", "\n".join(warnings))
+
+
+def refusal(program: str, log: str) -> BpfError:
+    """The verifier's refusal: the last line of C that it reached, and the end of its log."""
+    lines = log.strip().splitlines()
+    source = next((line[2:].strip() for line in reversed(lines) if line.startswith("; ")), None)
+    place = f" at{_indented([source])}\nIts" if source else ". Its"
+    return BpfError(
+        f"the kernel's verifier refused `{printable(program)}`{place} log ends "
+        f"(BpfError.log has all of it):{_indented(lines[-_LINES_SHOWN:])}",
+        log,
+    )
+
+
+def _indented(lines: Sequence[str]) -> str:
+    return "".join(f"\n    {printable(line.expandtabs(4))}" for line in lines)

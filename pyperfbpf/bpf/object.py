@@ -1,0 +1,235 @@
+"""BpfObject: open, configure, load, close."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from pyperfbpf._native import ffi, lib
+from pyperfbpf.bpf.btf import Btf, Kind, Variable
+from pyperfbpf.bpf.constants import set_constants
+from pyperfbpf.bpf.ctype import ctypes_of
+from pyperfbpf.bpf.globals import Globals
+from pyperfbpf.bpf.handle import Handle
+from pyperfbpf.bpf.image import Source, read_image
+from pyperfbpf.bpf.maps import Map
+from pyperfbpf.bpf.messages import failure, libbpf_messages
+from pyperfbpf.bpf.names import Names, unknown
+from pyperfbpf.bpf.programs import Program
+from pyperfbpf.bpf.raw import MapType, RawMap, kind_name, options
+from pyperfbpf.bpf.ring_buffer import RingBuffer
+from pyperfbpf.bpf.shapes import Array, Shape, unsigned, untyped
+from pyperfbpf.errors import FormatError, UsageError
+
+_STACK_BUILD_ID = 1 << 5
+
+
+class _Declared(NamedTuple):
+    """A map as the object declares it. Sharing another map in its place makes libbpf forget this."""
+
+    pointer: Any
+    kind: int
+    key_size: int
+    value_size: int
+    key_type: int
+    value_type: int
+
+
+class BpfObject:
+    """A compiled BPF object, loaded into the kernel until it is closed.
+
+    `constants` sets `const volatile` variables by name. `maps` puts existing maps in the place of those
+    that the object declares. `programs`, `maps`, `globals` and `types` give its parts by name.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: Source,
+        constants: Mapping[str, object] | None = None,
+        maps: Mapping[str, Map | RingBuffer | RawMap] | None = None,
+    ) -> None:
+        for name, given in (("constants", constants), ("maps", maps)):
+            if not isinstance(given, Mapping | None):
+                raise UsageError(f"`{name}` is a dict by name, not {type(given).__name__}.")
+        self._image, self._label = read_image(path_or_bytes)
+        self._links: set[Handle[Any]] = set()
+        self._handle = Handle(self._open(), lib.bpf_object__close, self._label)
+        self._parts = ExitStack()
+        try:
+            with self._handle as pointer:
+                self._load(pointer, constants or {}, maps or {})
+        except BaseException:
+            self.close()
+            raise
+
+    @cached_property
+    def types(self) -> Mapping[str, Any]:
+        """The ctypes type of each struct, union, enum and typedef in the object's BTF."""
+        named = self._btf.named_types() if self._btf else {}
+        return _Types(self._names("type", named), self._shape)
+
+    def close(self) -> None:
+        """Detaches every link and releases the programs and maps."""
+        self._handle.close()  # first, so that no other thread adds a link behind us
+        while self._links:
+            self._links.pop().close()
+        self._parts.close()
+
+    def __enter__(self) -> BpfObject:
+        self._handle.check()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<BpfObject: {self._label}{', closed' if self._handle.closed else ''}>"
+
+    def _open(self) -> Any:
+        # The kernel shows this name before those of the data sections.
+        name = ffi.new("char[]", os.path.basename(self._label).partition(".")[0].encode())
+        settings = options("bpf_object_open_opts", object_name=name)
+        with libbpf_messages() as warnings:
+            pointer, code = lib.bpf_object__open_mem(self._image, len(self._image), settings), ffi.errno
+        if not pointer:
+            raise failure(f"open {self._label}", code, warnings)
+        return pointer
+
+    def _load(self, pointer: Any, constants: Mapping[str, object], shared: Mapping[str, Any]) -> None:
+        btf = lib.bpf_object__btf(pointer)
+        self._btf = Btf(btf) if btf else None
+        variables = {variable.name: variable for variable in self._btf.variables()} if self._btf else {}
+        if self._btf:
+            set_constants(pointer, self._btf, variables, constants, self._label)
+        elif constants:
+            raise FormatError(
+                f"{self._label} has no BTF, so its constants have no names. Compile it with -g."
+            )
+        declared = dict(_declared_maps(pointer))
+        with libbpf_messages() as warnings:
+            for name, replacement in shared.items():
+                self._share(name, replacement, declared)
+            result = lib.bpf_object__load(pointer)
+        if result < 0:
+            raise failure(f"load {self._label}", -result, warnings)
+
+        programs = [Program(program, self) for program in _each(lib.bpf_object__next_program, pointer)]
+        self.programs: Mapping[str, Program] = self._names("program", {p.name: p for p in programs})
+        self.maps: Mapping[str, Any] = self._names("map", {n: self._map(n, m) for n, m in declared.items()})
+        self.globals = self._globals(pointer, variables)
+
+    def _share(self, name: str, replacement: object, declared: Mapping[str, _Declared]) -> None:
+        if name not in declared:
+            raise unknown("map", name, self._label, declared)
+        own = declared[name]
+        if isinstance(replacement, RawMap):  # sized at run time, by code that knows both sides
+            raw = replacement
+        elif isinstance(replacement, Map | RingBuffer):
+            raw = replacement._raw
+            wanted, given = _layout(own), _layout(raw)
+            if wanted != given:
+                raise UsageError(f"{self._label} declares `{name}` as {wanted}, but {raw.what} is {given}.")
+        else:
+            raise UsageError(
+                f"maps[{name!r}] must be another object's map, not {type(replacement).__name__}."
+            )
+        with raw.handle as fd:
+            if (result := lib.bpf_map__reuse_fd(own.pointer, fd)) < 0:
+                raise failure(f"share {raw.what}", -result)
+
+    def _raw_map(self, pointer: Any, name: str) -> RawMap:
+        raw = RawMap.duplicate(lib.bpf_map__fd(pointer), name)
+        self._parts.callback(raw.close)
+        return raw
+
+    def _map(self, name: str, declared: _Declared) -> Map | RingBuffer:
+        raw = self._raw_map(declared.pointer, name)
+        if raw.kind == MapType.RINGBUF:
+            ring = RingBuffer(
+                raw, partial(self._shape, declared.value_type) if declared.value_type else None, self
+            )
+            self._parts.callback(ring._close)
+            return ring
+
+        def typed(type_id: int, size: int) -> Shape | None:
+            return shape if type_id and (shape := self._shape(type_id)).size == size else None
+
+        def key() -> Shape:
+            return typed(declared.key_type, raw.key_size) or untyped(raw.key_size)
+
+        def value() -> Shape:
+            if shape := typed(declared.value_type, raw.value_size):
+                return shape
+            if raw.kind == MapType.STACK_TRACE and not raw.flags & _STACK_BUILD_ID:
+                return Array(unsigned(8), raw.value_size // 8)
+            return untyped(raw.value_size)
+
+        return Map(raw, key, value, self)
+
+    def _globals(self, pointer: Any, variables: Mapping[str, Variable]) -> Globals:
+        sections = {}
+        for name in {variable.section for variable in variables.values()}:
+            if section := lib.bpf_object__find_map_by_name(pointer, name.encode()):
+                sections[name] = self._raw_map(section, name)
+        stored = {name: variable for name, variable in variables.items() if variable.section in sections}
+        found = Globals(self._names("global", stored), sections, self._shape)
+        self._parts.callback(found._close)
+        return found
+
+    def _names(self, noun: str, members: Mapping[str, Any]) -> Names[Any]:
+        return Names(noun, self._label, members, self._handle.check)
+
+    def _shape(self, type_id: int) -> Shape:
+        assert self._btf
+        return self._btf.shape(type_id)
+
+    def _btf_fd(self) -> int:
+        with self._handle as pointer:
+            return int(lib.bpf_object__btf_fd(pointer))
+
+    def _function_type(self, name: str) -> int:
+        if self._btf and (type_id := self._btf.find(name, Kind.FUNC)):
+            return type_id
+        raise FormatError(f"{self._label} has no function `{name}` in its BTF.")
+
+
+class _Types(Mapping[str, Any]):
+    def __init__(self, ids: Names[int], shape: Callable[[int], Shape]) -> None:
+        self._ids = ids
+        self._shape = shape
+
+    def __getitem__(self, name: str) -> Any:
+        keyword, _, tag = str(name).partition(" ")
+        return ctypes_of(self._shape(self._ids[tag if keyword in ("struct", "union", "enum") else name]))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ids)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+
+def _each(following: Callable[[Any, Any], Any], pointer: Any) -> Iterator[Any]:
+    item = ffi.NULL
+    while item := following(pointer, item):
+        yield item
+
+
+def _declared_maps(pointer: Any) -> Iterator[tuple[str, _Declared]]:
+    for item in _each(lib.bpf_object__next_map, pointer):
+        if lib.bpf_map__is_internal(item):
+            continue
+        kind, value_type = lib.bpf_map__type(item), lib.bpf_map__btf_value_type_id(item)
+        if kind == MapType.RINGBUF and value_type:
+            # `__type(value, ...)` tells us what the records are, but the kernel wants no value size here.
+            lib.bpf_map__set_value_size(item, 0)
+        sizes = lib.bpf_map__key_size(item), lib.bpf_map__value_size(item)
+        name = os.fsdecode(ffi.string(lib.bpf_map__name(item)))
+        yield name, _Declared(item, kind, *sizes, lib.bpf_map__btf_key_type_id(item), value_type)
+
+
+def _layout(of: _Declared | RawMap) -> str:
+    return f"{kind_name(of.kind)} with {of.key_size}-byte keys and {of.value_size}-byte values"
