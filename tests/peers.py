@@ -9,6 +9,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pyperfbpf")
 
 _TREE = "linux-source-6.12"
@@ -40,8 +42,6 @@ def perf():
 
 def _build(binary):
     if not _ARCHIVE.exists():
-        import pytest  # here, because the benchmarks use this module without pytest
-
         pytest.skip("building perf 6.12 needs the Debian packages in tests/packages.txt")
     with tempfile.TemporaryDirectory(dir=binary.parent) as scratch:
         _run("tar", "-xf", _ARCHIVE, "-C", scratch, *(f"{_TREE}/{part}" for part in _PARTS))

@@ -18,8 +18,8 @@ Kind = Literal["fault", "breakpoint", "clock", "software", "hardware"]
 Ibs = Literal["op", "fetch"]
 
 NO_PMU = (
-    "This machine has no hardware PMU, as is usual in a virtual machine. Sample time with cpu-clock and memory "
-    "with page-faults, or have the hypervisor pass the PMU through."
+    "This machine has no hardware PMU, as is usual in a virtual machine. Sample time with cpu-clock and "
+    "memory with page-faults, or have the hypervisor pass the PMU through."
 )
 BP_READ, BP_WRITE, BP_EXECUTE = 1, 2, 4
 
@@ -141,6 +141,8 @@ def _named_event(spelling: Spelling, terms: Terms, sysfs: Path) -> Event:
     found = _resolve(name, generic, terms, pmus)
     first, attr = found[0]
     if attr.type == Type.SOFTWARE:  # which has no skid, so precision means nothing
+        if all((event.type, event.config) != (attr.type, attr.config) for event in GENERIC):
+            raise EventError(f"software event {attr.config} gives no samples. See `pyperfbpf list events`.")
         return Event(name, "software", (Variant(_restrict(attr, modifiers)),))
     precise = modifiers.count("p")
     # Memory events measure nothing unless they are precise.
@@ -168,15 +170,14 @@ def _resolve(
         )
     if name == "breakpoint":
         raise EventError("write a breakpoint as mem:ADDRESS[/SIZE][:ACCESS], as in mem:0x1000/8:w.")
-    if name in pmus:
-        if pmus[name].cpus == frozenset():
-            raise EventError(f"no CPU of {name} is online.")
-        if not terms and pmus[name].events:
-            example = next(iter(pmus[name].events))
+    if name in pmus and pmus[name].cpus == frozenset():
+        raise EventError(f"no CPU of {name} is online.")
+    # On Arm and hybrid machines no PMU is called cpu, and we take that name for all their cores.
+    if chosen := [pmus[name]] if name in pmus else cores if name == "cpu" else []:
+        if not terms and chosen[0].events:
+            example = next(iter(chosen[0].events))
             raise EventError(f"{name} is a PMU. Name one of its events, as in {name}/{example}/.")
-        return [(pmus[name], encode(pmus[name], terms))]
-    if name == "cpu" and cores:  # on Arm and hybrid machines no PMU has that name
-        return [(pmu, encode(pmu, terms)) for pmu in cores]
+        return [(pmu, encode(pmu, terms)) for pmu in chosen]
     named: Terms = ((name, None), *terms)
     if raw := RAW.fullmatch(name):
         return [(pmu, encode(pmu, named)) for pmu in cores] or [(None, Attr(int(Type.RAW), int(raw[1], 16)))]
@@ -234,8 +235,8 @@ def _unknown_event(name: str, pmus: dict[str, Pmu]) -> EventError:
         advice = " It needs Intel's PEBS. Sample memory with ibs_op// on AMD, or with page-faults anywhere."
     elif "." in name:
         advice = (
-            f" The vendors' event names are built into perf, not the kernel: `perf list --details {name}` prints "
-            f"the terms to write instead, as in {cores[0].name}/event=0xd1,umask=0x20/."
+            f" The vendors' event names are built into perf, not the kernel: `perf list --details {name}` "
+            f"prints the terms to write instead, as in {cores[0].name}/event=0xd1,umask=0x20/."
         )
     else:
         names = (

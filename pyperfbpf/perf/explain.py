@@ -50,8 +50,9 @@ def explain(error: OSError, event: Event, attr: Attr, pid: int, cpu: int, flags:
         return TargetError(f"there is no process or thread {pid}: it may have exited.")
     if code == errno.EMFILE:
         return PrivilegeError(
-            f"out of file descriptors, at the limit of {resource.getrlimit(resource.RLIMIT_NOFILE)[0]}. Sampling "
-            "takes some for each thread on each CPU. Raise `ulimit -n`, or sample a cgroup, which takes fewer."
+            f"out of file descriptors, at the limit of {resource.getrlimit(resource.RLIMIT_NOFILE)[0]}. "
+            "Sampling takes some for each thread on each CPU. Raise `ulimit -n`, or sample a cgroup, which "
+            "takes fewer."
         )
     if code == errno.ENFILE:
         return PrivilegeError("the whole system is out of file descriptors. Raise the sysctl fs.file-max.")
@@ -65,13 +66,14 @@ def explain(error: OSError, event: Event, attr: Attr, pid: int, cpu: int, flags:
         return EventError(f"another program has the PMU of {name} to itself. Stop it, or sample cpu-clock.")
     if code == errno.EOVERFLOW:
         return PrivilegeError(
-            f"stacks of {attr.sample_max_stack} frames are above the kernel's limit of {_sysctl('max_stack')}. "
-            f"Raise it: sysctl kernel.perf_event_max_stack={attr.sample_max_stack}"
+            f"stacks of {attr.sample_max_stack} frames are above the kernel's limit of "
+            f"{_sysctl('max_stack')}. Raise it: sysctl kernel.perf_event_max_stack={attr.sample_max_stack}"
         )
     if attr.flags & Flag.FREQ and attr.period > (most := _sysctl("max_sample_rate")):
         return EventError(
-            f"{attr.period} Hz is above the kernel's maximum of {most} Hz, which it lowers by itself when samples "
-            f"take long. Ask for less, or raise it: sysctl kernel.perf_event_max_sample_rate={attr.period}"
+            f"{attr.period} Hz is above the kernel's maximum of {most} Hz, which it lowers by itself when "
+            "samples take long. Ask for less, or raise it: sysctl "
+            f"kernel.perf_event_max_sample_rate={attr.period}"
         )
     if attr.type == Type.BREAKPOINT and (reason := _breakpoint(code, attr)):
         return EventError(f"cannot set {name}: {reason}")
@@ -119,8 +121,8 @@ def _by_trial(error: OSError, name: str, attr: Attr, probe: _Probe) -> Error:
                 return EventError(f"cannot sample {name}. {NO_PMU}")
             return EventError(f"this CPU does not have {name}. Try cycles, or see `pyperfbpf list events`.")
     return EventError(
-        f"the kernel refused {name} (type {attr.type}, config {attr.config:#x}): {error.strerror}. Check its terms "
-        "against the PMU's in /sys/bus/event_source/devices; `dmesg` may say more."
+        f"the kernel refused {name} (type {attr.type}, config {attr.config:#x}): {error.strerror}. Check "
+        "its terms against the PMU's in /sys/bus/event_source/devices; `dmesg` may say more."
     )
 
 
@@ -156,8 +158,8 @@ def _breakpoint(code: int | None, attr: Attr) -> str | None:
     address, size = attr.config1, attr.config2
     if code == errno.ENOSPC:
         return (
-            "the debug registers are used up. A CPU has few (x86 has 4), shared by every watchpoint and debugger "
-            "on a thread. Close another one first."
+            "the debug registers are used up. A CPU has few (x86 has 4), shared by every watchpoint and "
+            "debugger on a thread. Close another one first."
         )
     if code == errno.ENOENT:
         return "this kernel or hypervisor offers no hardware breakpoints."
@@ -176,16 +178,15 @@ def _breakpoint(code: int | None, attr: Attr) -> str | None:
 
 
 def _permission(attr: Attr, pid: int, per_task: bool) -> str:
-    status = dict(
-        line.split(":", 1) for line in Path("/proc/self/status").read_text("latin-1").split("\n")[:-1]
-    )
+    lines = Path("/proc/self/status").read_text(errors="replace").split("\n")
+    status = dict(line.split(":", 1) for line in lines if line)
     held = int(status["CapEff"], 16)
     is_admin = held >> _CAP_SYS_ADMIN & 1
     uid_map = Path("/proc/self/uid_map")
     if uid_map.exists() and uid_map.read_text().split() != ["0", "0", "4294967295"]:
         return (
-            "capabilities do not count in a user namespace, such as a rootless container's. Run on the host, as "
-            "root or with CAP_PERFMON and CAP_BPF."
+            "capabilities do not count in a user namespace, such as a rootless container's. Run on the "
+            "host, as root or with CAP_PERFMON and CAP_BPF."
         )
     if attr.type == Type.BREAKPOINT and attr.config1 >> 63 and not is_admin:
         return "a breakpoint on a kernel address needs CAP_SYS_ADMIN. Run as root."

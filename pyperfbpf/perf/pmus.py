@@ -48,11 +48,6 @@ class Pmu:
         """Whether it serves the generic hardware events, such as cycles."""
         return self.name == "cpu" or (self.path / "cpus").exists()
 
-    @property
-    def is_uncore(self) -> bool:
-        """Whether it watches something that CPUs share. IBS can have a cpumask too, but belongs to a core."""
-        return (self.path / "cpumask").exists() and not self.name.startswith("ibs_")
-
     @cached_property
     def cpus(self) -> frozenset[int] | None:
         """The online CPUs of this PMU's kind of core; None if it is not tied to a kind."""

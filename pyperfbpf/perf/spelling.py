@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from pyperfbpf.errors import EventError, printable
+from pyperfbpf.perf.generic import generic_attr
 
 MAX_LENGTH = 1024
 
@@ -41,21 +42,19 @@ def take_apart(text: str) -> Spelling:
     shown = printable(text)
     if group := _WITH_HELPER.fullmatch(text):
         text = group[2] + group[3] + (group[4] or "")
-    if re.search("[,{]", re.sub(r"/(?![0-9])[^/]*/", "", text)) and text.count("/") != 1:
+    if re.search("[,{]", re.sub(r"/(?![0-9])[^/]*/", "", text)) and not re.fullmatch(r"\w+/[^/]*", text):
         raise EventError(f"`{shown}` is a list or group of events. A Profiler takes one: use one for each.")
     if text.lower().startswith("mem:"):
         return _breakpoint(text)
-    if tracepoint := re.fullmatch(r"[\w*?-]+:([\w*?]+)(/.*/\w*|:\w*)?", text):
-        # A short word after a colon is likelier a mistyped modifier; the shortest tracepoints have 3 letters.
-        if (len(tracepoint[1]) > 3 and not _MODIFIERS.fullmatch(tracepoint[1])) or "*" in text:
-            raise tracepoint_error(text)
+    if _is_tracepoint(text):
+        raise tracepoint_error(text)
     parts = _NAMED.fullmatch(text)
     if not parts:
         if text.count("/") == 1:
             raise EventError(f"`{shown}` lacks the slash that closes its terms: write `{shown}/`.")
         raise EventError(
-            f"`{shown}` is not an event. Write NAME[:MODIFIERS], as in cycles:u, or PMU/TERMS/[MODIFIERS], as in "
-            "cpu/event=0x3c/u."
+            f"`{shown}` is not an event. Write NAME[:MODIFIERS], as in cycles:u, or PMU/TERMS/[MODIFIERS], "
+            "as in cpu/event=0x3c/u."
         )
     return Spelling(parts["name"], split_terms(parts["terms"] or ""), _modifiers(parts["modifiers"]))
 
@@ -85,18 +84,24 @@ def number(text: str, what: str) -> int:
 
 def tracepoint_error(text: str) -> EventError:
     return EventError(
-        f"`{printable(text)}` is a tracepoint or probe. The kernel attaches no perf_event BPF program to those, so "
-        "their samples cannot be filtered here. Use bpftrace or `perf record --filter` for them, or attach a "
-        "program of your own with BpfObject."
+        f"`{printable(text)}` is a tracepoint or probe. The kernel attaches no perf_event BPF program to "
+        "those, so their samples cannot be filtered here. Use bpftrace or `perf record --filter` for them, "
+        "or attach a program of your own with BpfObject."
     )
+
+
+def _is_tracepoint(text: str) -> bool:
+    """SYSTEM:NAME. What follows the colon of an event that we know can only be mistyped modifiers."""
+    parts = re.fullmatch(r"([\w*?-]+):([\w*?]+)(?:/.*/\w*|:\w*)?", text)
+    return bool(parts and not _MODIFIERS.fullmatch(parts[2]) and not generic_attr(parts[1]))
 
 
 def _breakpoint(text: str) -> Spelling:
     parts = _BREAKPOINT.fullmatch(text.replace(" ", ""))
     if not parts or not _NUMBER.fullmatch(parts["address"]):
         raise EventError(
-            f"`{printable(text)}` is not a breakpoint. Write mem:ADDRESS[/SIZE][:ACCESS], as in mem:0x1000/8:w. "
-            "To watch a symbol, use Watchpoint or `pyperfbpf watch`."
+            f"`{printable(text)}` is not a breakpoint. Write mem:ADDRESS[/SIZE][:ACCESS], as in "
+            "mem:0x1000/8:w. To watch a symbol, use Watchpoint or `pyperfbpf watch`."
         )
     size = number(parts["size"], "a breakpoint's size") if parts["size"] else None
     terms, modifiers = split_terms(parts["terms"] or ""), _modifiers(parts["modifiers"])
@@ -107,8 +112,8 @@ def _modifiers(text: str) -> str:
     for letter in text:
         if letter not in "ukhpP":
             raise EventError(
-                f"`{printable(letter)}` is not a modifier here. These are: u (user), k (kernel), h (hypervisor), "
-                "p to ppp (precise) and P (as precise as possible)."
+                f"`{printable(letter)}` is not a modifier here. These are: u (user), k (kernel), h "
+                "(hypervisor), p to ppp (precise) and P (as precise as possible)."
             )
         if text.count(letter) > (3 if letter == "p" else 1):
             raise EventError(f"the modifiers `{text}` have `{letter}` too many times.")
