@@ -1,9 +1,38 @@
-"""What every test shares: skips fail in CI, and so does a leaked descriptor anywhere."""
+"""What every test shares: the `needs` mark; skips fail in CI, and so does a leaked descriptor anywhere."""
 
 import gc
 import os
 
 import pytest
+
+from pyperfbpf.errors import UnsupportedError
+from tests.expected import expected
+
+
+def _unmet(item, *, refused):
+    """The features that the test needs and this kernel is expected to lack."""
+    marks = [mark for mark in item.iter_markers("needs") if mark.kwargs.get("refused", False) == refused]
+    features = [feature for mark in marks for feature in mark.args]
+    if not refused and item.get_closest_marker("kernel") and not item.get_closest_marker("any_kernel"):
+        features.append("profiling")
+    return [feature for feature in features if not expected(feature)]
+
+
+def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(items=[item for item in items if _unmet(item, refused=False)])
+    items[:] = [item for item in items if not _unmet(item, refused=False)]
+    # The replay PMUs cannot be unloaded, and other tests expect a machine without them.
+    items.sort(key=lambda item: "replay" in item.fixturenames)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if not _unmet(pyfuncitem, refused=True):
+        return (yield)
+    with pytest.raises(UnsupportedError):
+        yield
+    pyfuncitem.user_properties.append(("refused", True))
+    return True
 
 
 @pytest.hookimpl(wrapper=True)

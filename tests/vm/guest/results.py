@@ -1,0 +1,18 @@
+"""A pytest plugin that writes down what a row did, for the compatibility page."""
+
+import json
+import os
+from pathlib import Path
+
+_outcomes = {}
+
+
+def pytest_runtest_logreport(report):
+    if report.when == "call" or not report.passed:
+        refused = report.passed and ("refused", True) in report.user_properties
+        _outcomes[report.nodeid] = "refused" if refused else report.outcome
+
+
+def pytest_sessionfinish():
+    results = {"release": os.uname().release, "machine": os.uname().machine, "tests": _outcomes}
+    Path(os.environ["PYPERFBPF_RESULTS"]).write_text(json.dumps(results))
