@@ -1,0 +1,103 @@
+"""Joins decoded runs of samples without ever holding them twice."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pyperfbpf.fields.store import Array, Mask, Ragged
+from pyperfbpf.perf.decode import Decoded
+
+_MAX_FORESIGHT = 1024
+
+
+class _Growing:
+    """An array that is 0 where nothing was put. Spare room is never touched, so it costs nothing."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._array = np.zeros(0, dtype)
+        self.length = 0
+
+    def put(self, start: int, values: Array, foresight: float) -> None:
+        end = start + len(values)
+        if end > len(self._array):
+            self._reserve(int(end * foresight))
+        self._array[start:end] = values
+        self.length = end
+
+    def finish(self, length: int) -> Array:
+        if length > len(self._array):
+            self._reserve(length)
+        return self._array[:length]
+
+    def _reserve(self, size: int) -> None:
+        larger = np.zeros(size, self._array.dtype)
+        larger[: self.length] = self._array[: self.length]
+        self._array = larger
+
+
+class Columns:
+    """An array that one run lacks is absent in it."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._values: dict[str, _Growing] = {}
+        self._places: dict[str, tuple[_Growing, _Growing]] = {}  # the starts and lengths of ragged arrays
+        self._absent: dict[str, _Growing] = {}
+
+    def append(self, run: Decoded, share: float) -> None:
+        """`share` is how much of the input has been read, with this run; 0 if nobody knows."""
+        foresight = min(max(1.25 / share, 1.25), _MAX_FORESIGHT) if share else 2
+        for name in self._values.keys() - run.arrays.keys():
+            self._mark(name, self.length, np.ones(run.length, np.bool_), foresight)
+        for name, array in run.arrays.items():
+            if name not in self._values:
+                self._begin(name, array, foresight)
+            values = self._values[name]
+            if isinstance(array, Ragged):
+                starts, lengths = self._places[name]
+                starts.put(self.length, array.starts + values.length, foresight)
+                lengths.put(self.length, array.lengths, foresight)
+                values.put(values.length, array.data, foresight)
+            else:
+                values.put(self.length, array, foresight)
+            if name in run.absent:
+                self._mark(name, self.length, run.absent[name], foresight)
+        self.length += run.length
+
+    def finish(self) -> Decoded:
+        """Hands the arrays over."""
+        arrays: dict[str, Array | Ragged] = {}
+        for name, values in self._values.items():
+            if name in self._places:
+                places = (part.finish(self.length) for part in self._places[name])
+                arrays[name] = Ragged(values.finish(values.length), *places)
+            else:
+                arrays[name] = values.finish(self.length)
+        absent = {name: mask.finish(self.length) for name, mask in self._absent.items()}
+        self._values, self._places, self._absent = {}, {}, {}
+        return Decoded(self.length, arrays, absent)
+
+    def _begin(self, name: str, example: Array | Ragged, foresight: float) -> None:
+        self._values[name] = _Growing(example.data.dtype if isinstance(example, Ragged) else example.dtype)
+        if isinstance(example, Ragged):
+            self._places[name] = _Growing(np.dtype(np.int64)), _Growing(np.dtype(np.int64))
+        self._mark(name, 0, np.ones(self.length, np.bool_), foresight)
+
+    def _mark(self, name: str, start: int, mask: Mask, foresight: float) -> None:
+        if mask.any():
+            self._absent.setdefault(name, _Growing(mask.dtype)).put(start, mask, foresight)
+
+
+def sort_by_time(arrays: dict[str, Array | Ragged], absent: dict[str, Mask]) -> None:
+    """A stable sort. It replaces the arrays one by one, so that each is freed before the next is copied."""
+    time = arrays.get("time")
+    if not isinstance(time, np.ndarray) or (time[1:] >= time[:-1]).all():
+        return
+    order = np.argsort(time, kind="stable")
+    del time
+    for name in arrays:
+        arrays[name] = arrays[name][order]
+    for name in absent:
+        absent[name] = absent[name][order]

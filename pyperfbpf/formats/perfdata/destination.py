@@ -1,0 +1,76 @@
+"""The file being written, and the older one that it is to replace."""
+
+from __future__ import annotations
+
+import errno
+import os
+from contextlib import suppress
+
+from pyperfbpf.errors import Error, printable
+
+
+class Destination:
+    """Until `publish`, an older file stays as it is; and with `hidden`, no file appears under the name."""
+
+    def __init__(self, path: str | os.PathLike[str], *, keep_old: bool, hidden: bool) -> None:
+        self.name = os.fspath(path)
+        self._path = self._written = os.path.realpath(path)
+        self._keep_old = keep_old
+        if os.path.isdir(self._path) or self.name.endswith("/"):
+            raise self.explain(OSError(errno.EISDIR, "it is a folder"))
+        older = os.path.isfile(self._path)
+        if older and not os.access(self._path, os.W_OK, effective_ids=True):
+            raise self.explain(OSError(errno.EACCES, "it is read-only"))
+        # Such as /dev/null, which must never be replaced or removed.
+        self._device = self.published = os.path.exists(self.name) and not older
+        try:
+            if self._device:
+                fd = os.open(self.name, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            else:
+                if older or hidden:
+                    draft = f".pyperfbpf-{os.urandom(8).hex()}"
+                    self._written = os.path.join(os.path.dirname(self._path), draft)
+                fd = os.open(self._written, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        except OSError as error:
+            raise self.explain(error) from error
+        self._file = os.fdopen(fd, "wb", buffering=0)
+
+    @property
+    def closed(self) -> bool:
+        return self._file.closed
+
+    def write(self, data: bytes | memoryview, offset: int) -> None:
+        rest = memoryview(data)
+        while rest:
+            done = os.pwrite(self._file.fileno(), rest, offset)
+            rest, offset = rest[done:], offset + done
+
+    def truncate(self, size: int) -> None:
+        if not self._device:
+            self._file.truncate(size)
+
+    def publish(self) -> None:
+        if not self.published and self._written != self._path:
+            if os.path.exists(self._path):
+                os.fsync(self._file.fileno())
+                if self._keep_old:
+                    os.replace(self._path, self._path + ".old")
+            os.replace(self._written, self._path)
+        self.published = True
+
+    def close(self) -> None:
+        """Removes the file unless it was published."""
+        if not self.closed and not self.published:
+            with suppress(FileNotFoundError):
+                os.unlink(self._written)
+        self._file.close()
+
+    def explain(self, error: OSError) -> Error:
+        cause, cure = error.strerror, "Choose another path."
+        if error.errno == errno.ENOENT:
+            cause = "its folder does not exist"
+        elif error.errno in (errno.ESPIPE, errno.ENXIO):
+            cause = "a perf.data cannot go to a pipe or a terminal"
+        elif error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            cure = "Make room, or choose another path."
+        return Error(f"cannot write {printable(self.name)}: {cause}. {cure}")
