@@ -1,0 +1,134 @@
+"""What the profiling process itself spends: time to start, to read samples and maps, and memory."""
+
+import statistics
+import sys
+import time
+import timeit
+
+import numpy as np
+
+import pyperfbpf as pb
+from bench.contestants import RING, STRAY, bcc_command
+from bench.processes import PROGRAMS, await_ready, bpf_object, finish, native, run, running
+from bench.results import Row, expect
+from bench.turns import PAGES, subjects
+from pyperfbpf.fields.bits import Sample
+from pyperfbpf.perf.attr import Attr, Type
+from pyperfbpf.perf.decode import decode_samples
+
+_REPEATS = 5
+_ENTRIES = 100_000  # as in table.bpf.c
+
+
+def drain(settings):
+    """reading fixed-size samples into Python"""
+    faults = max(settings.scaled(400), 1) * PAGES
+    with subjects(1) as (subject,):
+        target = pb.Process(subject.pid)
+        with pb.Profiler("page-faults", target, period=1, fields=["addr"], buffer_size=RING) as profiler:
+            began, read = time.process_time(), 0
+            subject.begin(faults)
+            while read < faults and (batch := profiler.read(timeout=2)):
+                read += len(batch["addr"])
+            ours = read / (time.process_time() - began) / 1e6
+            subject.end()
+        expect("pyperfbpf", read, faults, STRAY)
+        pages = subject.pages
+        command, env = bcc_command(settings.scratch, "sample", subject.pid, pages.start, pages.stop, 0)
+        with running(command, env=env) as process:
+            await_ready(process)
+            subject.turn(faults)
+            read, seconds = map(float, finish(process).split())
+            expect("BCC", read, faults // 100, faults)  # it may fall behind; only what it reads is counted
+    yield Row("draining and decoding, by CPU time", ours, "M/s", at_least=20)
+    yield Row("draining and decoding, by CPU time", ours, "M/s", read / seconds / 1e6, "BCC", at_least=20)
+    yield Row("decoding alone", _decoder_rate(), "M/s", at_least=20)
+
+
+def _decoder_rate(count=100_000):
+    fields = Sample.IP | Sample.TID | Sample.TIME | Sample.ADDR | Sample.CPU
+    records = np.random.default_rng(0).integers(1, 1 << 31, (count, 6), dtype=np.uint64)
+    records[:, 0] = 9 | 48 << 48  # PERF_RECORD_SAMPLE, of 48 bytes
+    buffer, attr = memoryview(records).cast("B"), Attr(Type.SOFTWARE, 2, period=1, sample_type=fields)
+    expect("the decoder", decode_samples(buffer, attr, "x86_64")[0], count)
+    return count / _median_seconds(lambda: decode_samples(buffer, attr, "x86_64"), 50) / 1e6
+
+
+def start(settings):
+    """from starting Python to the first sample"""
+    sides = [
+        ([sys.executable, PROGRAMS / "first_sample.py"], {}),
+        bcc_command(settings.scratch, "first_sample"),
+    ]
+    runs = [[run(command, env=env, until_first_line=True) for command, env in sides] for _ in range(_REPEATS)]
+    for pair in runs:
+        expect("pyperfbpf and BCC together", sum(int(done.output) for done in pair), 2)
+    ours, bcc = (np.median([done[1:] for done in side], axis=0) for side in zip(*runs, strict=True))
+    yield Row("time to the first sample", ours[0] * 1000, "ms", bcc[0] * 1000, "BCC", at_most=1 / 5)
+    yield Row("memory at the first sample", ours[1], "MiB", bcc[1], "BCC", at_most=1 / 3)
+
+
+def memory(settings):
+    """the peak memory of `pyperfbpf record` on a longer run"""
+    output, peaks = settings.scratch / "record.data", []
+    for rounds in (short := max(settings.scaled(128), 1), 10 * short):
+        command = [
+            sys.executable,
+            "-m",
+            "pyperfbpf",
+            "record",
+            "-e",
+            "page-faults",
+            "-c",
+            1,
+            "-d",
+            "-o",
+            output,
+        ]
+        peaks.append(
+            run([*command, "--", native("subject.c"), "faults", 1], text=f"{rounds * PAGES}\n").peak_mib
+        )
+        expect("pyperfbpf record", pb.load(output).stats.seen, rounds * PAGES, 10 * STRAY)
+        output.unlink()
+    yield Row("peak of `record`, 10 times longer", peaks[1], "MiB", peaks[0], "the short run", at_most=1.1)
+
+
+def maps(settings):
+    """reading a hash map of 100,000 entries"""
+    command, env = bcc_command(settings.scratch, "items", _ENTRIES, _REPEATS)
+    reads = [line.split() for line in run(command, env=env).output.splitlines()]
+    expect("BCC", min(int(entries) for entries, _ in reads), _ENTRIES)
+    bcc = statistics.median(float(seconds) for _, seconds in reads) * 1000
+    with pb.BpfObject(bpf_object("table.bpf.c", settings.scratch)) as loaded:
+        table = loaded.maps["table"]
+        for key in range(_ENTRIES):
+            table[key] = key
+        ways = {"items()": lambda: list(table.items()), "to_numpy()": lambda: table.to_numpy()[0]}
+        for name, read in ways.items():
+            expect(name, len(read()), _ENTRIES)
+            ours = _median_seconds(read, _REPEATS) * 1000
+            yield Row(f"100,000 map entries by `{name}`", ours, "ms", bcc, "BCC's items()", times_less=10)
+
+
+class _Empty:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        pass
+
+
+def enter(settings):
+    """`with gate:` in Python"""
+    gate, loops = pb.Gate(), 20_000
+    timers = [
+        timeit.Timer("with it: pass", timer=time.thread_time, globals={"it": it}) for it in (gate, _Empty())
+    ]
+    with pb.Profiler("page-faults", period=1, gate=gate):
+        rounds = [[timer.timeit(loops) for timer in timers] for _ in range(settings.rounds)]
+    ours, empty = np.median(rounds, axis=0) / loops * 1e9
+    yield Row("`with gate:`", ours, "ns", empty, "an empty context manager", at_most=2)
+
+
+def _median_seconds(work, repeats):
+    return statistics.median(timeit.repeat(work, "gc.enable()", time.process_time, repeats, number=1))

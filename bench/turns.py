@@ -1,0 +1,72 @@
+"""Contestants that run side by side on one CPU and take turns.
+
+Separate runs of the same thing differ by more than the costs that we compare. Within one round they share
+the machine's mood, so each is set against an unprofiled process's time in the same round.
+"""
+
+import mmap
+import os
+import random
+import statistics
+from contextlib import ExitStack, contextmanager
+
+from bench.processes import native, read_line, running
+
+PAGES = 8192  # as in subject.c; also the faults of one round, which take some 10 ms
+KEPT = PAGES // 128
+
+
+class Subject:
+    """One running subject.c."""
+
+    def __init__(self, process):
+        self.process, self.pid = process, process.pid
+        start = int(read_line(process))
+        self.pages = range(start, start + PAGES * mmap.PAGESIZE)
+        self.kept = self.pages[: KEPT * mmap.PAGESIZE]
+
+    def begin(self, count):
+        print(count, file=self.process.stdin, flush=True)
+
+    def end(self):
+        cpu, wall = map(int, read_line(self.process).split())
+        return {"cpu": cpu, "wall": wall}
+
+    def turn(self, count):
+        self.begin(count)
+        return self.end()
+
+
+@contextmanager
+def subjects(count, job="faults", depth=1):
+    """Subjects on the last CPU. We, and the tools that we start, stay off it if there is another."""
+    allowed = os.sched_getaffinity(0)
+    theirs = {max(allowed)}
+    with ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, allowed)
+        os.sched_setaffinity(0, allowed - theirs or allowed)
+        started = [
+            Subject(stack.enter_context(running([native("subject.c"), job, depth]))) for _ in range(count)
+        ]
+        for subject in started:
+            os.sched_setaffinity(subject.pid, theirs)
+            subject.turn(PAGES if job == "faults" else 0)  # takes the faults of its own code and page tables
+        yield started
+
+
+def added_costs(contestants, rounds, *, job="faults", depth=1, events=PAGES, clock="cpu"):
+    """The ns that each contestant adds to one event.
+
+    A contestant maps a Subject to a context manager, which attaches on entry and checks its counts on exit.
+    """
+    with subjects(len(contestants) + 1, job, depth) as (bare, *others), ExitStack() as stack:
+        for attach, subject in zip(contestants.values(), others, strict=True):
+            stack.enter_context(attach(subject))
+        order, chance = [bare, *others], random.Random(0)
+        added = {subject: [] for subject in others}
+        for _ in range(rounds):
+            chance.shuffle(order)
+            times = {subject: subject.turn(events)[clock] for subject in order}
+            for subject in others:
+                added[subject].append((times[subject] - times[bare]) / events)
+    return dict(zip(contestants, map(statistics.median, added.values()), strict=True))
