@@ -7,7 +7,7 @@ import sys
 from bench.contestants import STRAY, perf_record
 from bench.processes import PROGRAMS, run
 from bench.results import Row, expect
-from bench.turns import KEPT, PAGES, subjects
+from bench.turns import DEPTH, KEPT, PAGES, subjects
 from tests.peers import perf
 
 _REPEATS = 3
@@ -33,7 +33,7 @@ def fold(settings):
     """1 M stacks to folded text"""
     results, folded = [], settings.scratch / "stacks.folded"
     for rounds in _sizes(settings, 1_000_000):
-        path, _ = _record(settings, rounds, "-g", depth=36)
+        path, _ = _record(settings, rounds, "-g", depth=DEPTH)
         results.append(_ours("fold", path, folded, samples=rounds * PAGES, slack=STRAY)[0])
         lines = [line.rpartition(" ") for line in folded.read_text().splitlines()]
         expect("the folded text", sum(int(n) for stack, _, n in lines if "touch" in stack), rounds * PAGES)

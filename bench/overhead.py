@@ -5,7 +5,7 @@ from functools import partial
 import pyperfbpf as pb
 from bench.contestants import STRAY, bcc_stacks, bpftrace_by_page, floor, gdb_watch, ours, perf_record
 from bench.results import Row
-from bench.turns import KEPT, PAGES, added_costs
+from bench.turns import DEPTH, KEPT, PAGES, added_costs
 
 _WRITES = 200  # a round; gdb takes some 30 ms over them
 
@@ -46,7 +46,7 @@ def stacks(settings):
         ),
         "bcc": partial(bcc_stacks, scratch=scratch, kept=kept),
     }
-    ns = added_costs(contestants, settings.rounds, depth=36)  # touch, fault, main and libc make it 40
+    ns = added_costs(contestants, settings.rounds, depth=DEPTH)
     what = "40 frames, 1 in 128 kept"
     yield Row(what, ns["ours"], "ns", ns["perf"], "perf record -g --filter", at_most=0.1)
     yield Row(what, ns["ours"], "ns", ns["bcc"], "BCC, unwinding on a match", at_most=1.1)

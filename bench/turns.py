@@ -14,6 +14,7 @@ from bench.processes import native, read_line, running
 
 PAGES = 8192  # as in subject.c; also the faults of one round, which take some 10 ms
 KEPT = PAGES // 128
+DEPTH = 37  # levels of recursion that make a stack of 40 frames
 
 
 class Subject:
