@@ -1,0 +1,139 @@
+"""Where a gate on a function needs probes."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pyperfbpf.errors import TargetError, UsageError, printable, suggest
+from pyperfbpf.live.gate_exits import CATCHER, JUMPERS, UNWINDERS, exits, landings
+from pyperfbpf.live.machine_code import MachineCode
+from pyperfbpf.live.uprobes import Site
+from pyperfbpf.symbols.elf import Elf
+from pyperfbpf.symbols.lookup import Symbol, find_symbols, program_files, symbol_names
+
+if TYPE_CHECKING:
+    from pyperfbpf.live.place import Place
+
+_MOST_FUNCTIONS = 64
+_COLD = re.compile(r"\.cold(\.\d+)?\]?$")  # entered by a jump, in the middle of a call
+_CLONES = (".constprop.*", ".isra.*", ".part.*", ".lto_priv.*", ".llvm.*")
+
+
+def inside_sites(function: str, binary: str | None, place: Place) -> list[Site]:
+    """The ways out come before the ways in, so that none is missed while a running target is being probed."""
+    files = _files(binary, place)
+    symbols = _functions(function, files, _CLONES)
+    gated = list(dict.fromkeys(symbol.path for symbol in symbols))
+    leaves, entries = [], []
+    for path in gated:
+        with _code(path) as code:
+            ways_out: dict[int, str] = {}
+            for symbol in (symbol for symbol in symbols if symbol.path == path):
+                extent = range(symbol.address, symbol.address + symbol.size) or code.extent(symbol.address)
+                if not extent:
+                    raise TargetError(
+                        f"{printable(path)} does not say where `{printable(symbol.name)}` ends. "
+                        "Give it a .size directive, or use Gate.between."
+                    )
+                found = exits(code, extent)
+                ways_out |= dict.fromkeys(found, symbol.name)
+                if symbol.address not in found:  # else it is left as soon as it is entered
+                    entries.append(Site(path, symbol.offset, "ppb_gate_enter", None, symbol.name))
+            for address, name in ways_out.items():
+                leaves += _leave(code, path, address, None, name)
+    linked = [file for path in files for file in program_files(path, os.environ)] if binary else []
+    return [*_landing_sites([*place.files(), *linked], gated, place.pid), *leaves, *entries]
+
+
+def between_sites(start: str, stop: str, binary: str | None, place: Place) -> list[Site]:
+    files = _files(binary, place)
+    whole = tuple(
+        clone for clone in _CLONES if clone != ".part.*"
+    )  # a call may enter both a part and its head
+    starts, stops = _functions(start, files, whole), _functions(stop, files, whole)
+    if {(s.path, s.offset) for s in starts} & {(s.path, s.offset) for s in stops}:
+        raise UsageError(
+            f"`{printable(start)}` and `{printable(stop)}` are the same code, so the gate would close as it "
+            "opens. If the compiler or linker has merged them, make their bodies differ."
+        )
+    return [
+        *(Site(s.path, s.offset, "ppb_gate_stop", None, s.name) for s in stops),
+        *(Site(s.path, s.offset, "ppb_gate_start", None, s.name) for s in starts),
+    ]
+
+
+def _files(binary: str | None, place: Place) -> list[str]:
+    if binary is None:
+        if files := place.files():
+            return files
+        raise TargetError(
+            "this target has no one program in which to find the gate's function. Pass binary=."
+        )
+    if "/" not in binary:
+        names = (binary, f"{binary}.so*", f"lib{binary}.so*")
+        if own := [f for f in place.files() if any(fnmatch.fnmatchcase(_name(f), name) for name in names)]:
+            return own
+    path = binary if os.path.exists(binary) else shutil.which(binary)
+    if path is None:
+        hint = suggest(binary, map(_name, place.files()))
+        raise TargetError(f"`{printable(binary)}` is neither a file nor one of the target's libraries.{hint}")
+    with _code(path):
+        return [os.path.abspath(path)]
+
+
+def _name(path: str) -> str:
+    """A running process's files may be reached through links in /proc."""
+    return os.path.basename(os.readlink(path) if path.startswith("/proc/") and os.path.islink(path) else path)
+
+
+def _functions(glob: str, files: list[str], clones: tuple[str, ...]) -> list[Symbol]:
+    """With the copies that a compiler makes of them, and only one of each function's aliases."""
+    symbols = [symbol for suffix in ("", *clones) for symbol in find_symbols(glob + suffix, files)]
+    functions = {(s.path, s.offset): s for s in symbols if s.is_function and not _COLD.search(s.name)}
+    if len(functions) > _MOST_FUNCTIONS:
+        raise TargetError(
+            f"`{printable(glob)}` matches {len(functions):,} functions, and a gate takes at most "
+            f"{_MOST_FUNCTIONS}. Name the outermost: what they call is inside too."
+        )
+    if functions:
+        return list(functions.values())
+    if symbols:
+        raise TargetError(f"`{printable(glob)}` is not a function, so no thread can enter it.")
+    where = printable(_name(files[0])) + (" or its libraries" if len(files) > 1 else "")
+    advice = " It may be inlined or stripped; if it is in a file that is loaded or run later, pass binary=."
+    hint = suggest(glob, symbol_names(files)) or advice
+    raise TargetError(f"there is no function `{printable(glob)}` in {where}.{hint}")
+
+
+def _landing_sites(files: list[str], gated: list[str], pid: int | None) -> list[Site]:
+    """Every process maps the C library, so it is probed in the target alone."""
+    sites = []
+    for name in (*JUMPERS, *UNWINDERS, CATCHER):
+        for symbol in find_symbols(name, list(dict.fromkeys(files))):
+            with _code(symbol.path) as code:
+                depth = 2 if name in JUMPERS else 0
+                for address in (
+                    {symbol.address} if name == CATCHER else landings(code, [symbol.address], depth)
+                ):
+                    sites += _leave(code, symbol.path, address, None if symbol.path in gated else pid, name)
+    return sites
+
+
+def _leave(code: MachineCode, path: str, address: int, pid: int | None, function: str) -> list[Site]:
+    offset = code.offset(address)
+    return [] if offset is None else [Site(path, offset, "ppb_gate_leave", pid, function)]
+
+
+@contextlib.contextmanager
+def _code(path: str) -> Iterator[MachineCode]:
+    try:
+        with open(path, "rb") as file:
+            yield MachineCode(Elf(file.fileno()), path)
+    except OSError as error:
+        raise TargetError(f"cannot read the code in {printable(path)}: {error.strerror or error}.") from None
