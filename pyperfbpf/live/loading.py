@@ -1,0 +1,89 @@
+"""Where a process has a file, and how to catch a command once it has loaded one."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import mmap
+import os
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pyperfbpf._native import ffi, lib
+from pyperfbpf.errors import PrivilegeError, TargetError, printable
+from pyperfbpf.symbols.elf import PF_X, PT_LOAD, Elf
+
+if TYPE_CHECKING:
+    from pyperfbpf.live.child import Child
+
+_SYSCALL_STOP = signal.SIGTRAP | 0x80
+
+
+def load_bias(pid: int, path: str) -> int | None:
+    """What to add to the file's own addresses, or None if the process has not loaded it."""
+    with open(path, "rb") as file:
+        inode = os.fstat(file.fileno()).st_ino
+        loads = [s for s in Elf(file.fileno()).segments if s.kind == PT_LOAD]
+    # A process may also map the file just to read it, but not as code.
+    code = [segment for segment in loads if segment.flags & PF_X]
+    name = _base_name(os.fsencode(os.path.realpath(path)))
+    for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
+        span, access, offset, _, number, *mapped = line.split(maxsplit=5)
+        # The device is no help: overlayfs and btrfs show one here and another to stat.
+        if int(number) == inode and mapped and _base_name(mapped[0]) == name and (b"x" in access or not code):
+            for segment in code or loads:
+                if segment.offset & -mmap.PAGESIZE == int(offset, 16):
+                    return int(span.partition(b"-")[0], 16) - (segment.address & -mmap.PAGESIZE)
+    return None
+
+
+def _base_name(path: bytes) -> bytes:
+    return os.path.basename(path).removesuffix(b" (deleted)")
+
+
+@contextlib.contextmanager
+def held_after_loading(child: Child, pid: int, path: str) -> Iterator[int]:
+    """Lets a command exec, and holds it under ptrace before any code of the file has run. Yields the bias."""
+    _ptrace(lib.PTRACE_SEIZE, pid, lib.PTRACE_O_TRACEEXEC | lib.PTRACE_O_TRACESYSGOOD)
+    try:
+        child.release()
+        _wait(pid, path)
+        pending = 0
+        # The loader closes a library once it has mapped all of it and cleared its .bss.
+        while (bias := load_bias(pid, path)) is None or _has_open(pid, path):
+            _ptrace(lib.PTRACE_SYSCALL, pid, pending)
+            pending = _wait(pid, path)
+        yield bias
+    finally:
+        lib.ptrace(lib.PTRACE_DETACH, pid, 0, 0)  # fails only if it has died
+
+
+def _wait(pid: int, path: str) -> int:
+    """Waits for a stop, and returns the signal that it holds back, if any. An exit is left for its owner."""
+    stop = os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    if stop is None or stop.si_code != os.CLD_TRAPPED:
+        raise TargetError(f"the command ended before it had loaded {printable(path)}.")
+    return 0 if stop.si_status >> 8 or stop.si_status == _SYSCALL_STOP else stop.si_status
+
+
+def _has_open(pid: int, path: str) -> bool:
+    """Descriptors that the command inherited do not count: only the loader's closes on exec."""
+    for name in os.listdir(f"/proc/{pid}/fd"):
+        if os.path.samefile(f"/proc/{pid}/fd/{name}", path):
+            flags = Path(f"/proc/{pid}/fdinfo/{name}").read_text().partition("flags:")[2].split()[0]
+            if int(flags, 8) & os.O_CLOEXEC:
+                return True
+    return False
+
+
+def _ptrace(request: int, pid: int, data: int) -> None:
+    if lib.ptrace(request, pid, 0, data) == 0:
+        return
+    if ffi.errno == errno.EPERM:
+        raise PrivilegeError(
+            "to find a symbol in a command we hold it with ptrace as it starts, which is refused. Run "
+            "outside strace and gdb, check kernel.yama.ptrace_scope, or watch an address or a running process."
+        )
+    raise TargetError(f"cannot hold the command as it starts: {os.strerror(ffi.errno)}.")
