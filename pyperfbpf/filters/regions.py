@@ -1,0 +1,101 @@
+"""`in` and `has` on recorded samples."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pyperfbpf.fields import ragged
+from pyperfbpf.fields.read import absent, either
+from pyperfbpf.fields.store import Array, Mask, Ragged, Store
+from pyperfbpf.filters import tree
+from pyperfbpf.symbols.history import History
+
+_FEW_BOUNDS = 16  # up to here, comparing with each is quicker than a binary search
+_FIRST_MARKER = np.uint64((1 << 64) - 4095)  # PERF_CONTEXT_MAX
+_MOST_FRAMES = 127
+
+
+class Verdict(NamedTuple):
+    """A condition on each sample. No sample is both true and unknown; `unknown` is None if none can be."""
+
+    true: Mask
+    unknown: Mask | None
+
+    @classmethod
+    def unless(cls, true: Mask, unknown: Mask | None) -> Verdict:
+        return cls(true if unknown is None else true & ~unknown, unknown)
+
+    def negated(self) -> Verdict:
+        return Verdict.unless(~self.true, self.unknown)
+
+
+class Regions:
+    """Tests addresses against the regions of one filter."""
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self._bounds: dict[int, Array] = {}
+
+    def contains(self, region: tree.Region, values: Array, store: Store, repeats: Array | int = 1) -> Verdict:
+        """Each sample of the store has `repeats` of the values, in order."""
+        if isinstance(region, tree.Ranges):
+            return Verdict(self._in_ranges(region, values), None)
+        from pyperfbpf.symbols.regions import in_mappings, in_symbols
+
+        pid = np.repeat(store.flat("pid"), repeats)
+        time = (
+            np.repeat(store.flat("time"), repeats)
+            if "time" in store.arrays
+            else np.zeros(len(pid), np.uint64)
+        )
+        values = np.broadcast_to(values, pid.shape)
+        if isinstance(region, tree.Symbols):
+            return Verdict.unless(*in_symbols(self.history, region.glob, region.file, pid, time, values))
+        return Verdict.unless(*in_mappings(self.history, region.glob, pid, time, values))
+
+    def has(self, node: tree.Has, store: Store) -> Verdict:
+        name = "callchain" if node.sequence == "stack" else "branches"
+        sequences = store.ragged(name)
+        found, unknown = np.zeros(store.length, np.bool_), np.zeros(store.length, np.bool_)
+        for rows in ragged.slices(sequences):
+            items = ragged.flatten(sequences[rows])
+            if node.sequence == "stack":
+                items = _call_sites(items)
+                unknown[rows] = (items.lengths == 0) | (items.lengths >= _MOST_FRAMES)
+                addresses = items.data
+            else:
+                addresses = items.data["source" if node.sequence == "branch.from" else "target"]
+            inside = self.contains(node.region, addresses, store.take(rows), items.lengths)
+            found[rows] = _count(inside.true, items) > 0
+            if inside.unknown is not None:
+                unknown[rows] |= _count(inside.unknown, items) > 0
+        return Verdict(found, either(unknown & ~found, absent(store, name)))
+
+    def _in_ranges(self, region: tree.Ranges, values: Array) -> Mask:
+        if id(region) not in self._bounds:
+            self._bounds[id(region)] = np.array(region.bounds, np.uint64)
+        bounds = self._bounds[id(region)]
+        if len(bounds) > _FEW_BOUNDS:
+            return (np.searchsorted(bounds, values, "right") & 1).astype(np.bool_)
+        inside = np.zeros(len(values), np.bool_)
+        for bound in bounds:
+            inside ^= values >= bound
+        return inside
+
+
+def _count(marks: Mask, rows: Ragged) -> Array:
+    """The marked items in each row, of rows that lie end to end."""
+    before = np.concatenate(([0], np.cumsum(marks)))
+    counts: Array = before[rows.starts + rows.lengths] - before[rows.starts]
+    return counts
+
+
+def _call_sites(chains: Ragged) -> Ragged:
+    """Call chains without markers. A return address steps back into its call, which may end a function."""
+    is_frame = chains.data < _FIRST_MARKER
+    is_return = np.roll(is_frame, 1)
+    is_return[chains.starts[chains.lengths > 0]] = False
+    lengths = _count(is_frame, chains)
+    return Ragged((chains.data - is_return)[is_frame], np.cumsum(lengths) - lengths, lengths)

@@ -1,0 +1,114 @@
+"""A column as users see it, from its name."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyperfbpf.fields.data_src import bits
+from pyperfbpf.fields.ragged import flatten
+from pyperfbpf.fields.read import absent, read_field
+from pyperfbpf.fields.store import Array, Mask, Ragged, Store
+from pyperfbpf.fields.table import find_field
+from pyperfbpf.filters.check import check_value
+from pyperfbpf.filters.evaluate import compute, read_comm
+from pyperfbpf.filters.parser import parse
+from pyperfbpf.filters.syntax import is_signed
+from pyperfbpf.samples.offline import scope_of
+from pyperfbpf.symbols.history import History
+
+
+class Column(NamedTuple):
+    values: Array
+    missing: Mask | None
+
+    def public(self) -> Array:
+        """Read-only, because the values may be the recording's own."""
+        values = self.values.view()
+        values.flags.writeable = False
+        return (
+            values if self.missing is None else np.ma.MaskedArray(values, self.missing.copy(), shrink=False)
+        )
+
+
+class Branch(NamedTuple):
+    """A taken branch. What the hardware did not record is None."""
+
+    source: int
+    target: int
+    mispredicted: bool | None
+    cycles: int | None
+
+
+def read_column(store: Store, history: History, name: str) -> Column:
+    """A recorded field, "event", a count, or an expression: the kernel's result for it, or else numpy's."""
+    field = find_field(name, store.machine.arch)
+    if field is None:
+        return _other(store, history, name)
+    if field.name == "comm":
+        names, missing = read_comm(store, history)
+        return Column(_decode(names), missing)
+    if field.name == "stack":
+        return Column(_stacks(store, history), absent(store, "callchain"))
+    if field.name == "branches":
+        return Column(_branches(store.ragged("branches")), absent(store, "branches"))
+    if field.name == "raw":
+        raw = store.ragged("raw")
+        return Column(_objects(raw.row(i).tobytes() for i in range(store.length)), absent(store, "raw"))
+    if name != field.name and name in store.arrays:  # a key of counts, under the spelling that it was given
+        return Column(store.flat(name).astype(field.dtype), absent(store, name))
+    return Column(*read_field(store, field.name))
+
+
+def _other(store: Store, history: History, name: str) -> Column:
+    if name == "event":
+        events = _objects(event.name for event in store.events)
+        return Column(
+            events[store.flat(name) if name in store.arrays else np.zeros(store.length, np.intp)], None
+        )
+    if name in store.arrays:
+        values, missing = read_field(store, name)
+    else:
+        values, missing = compute(check_value(name, None, scope_of(store, history)).tree, store, history)
+    return Column(values.view(np.int64) if is_signed(parse(name)) else values, missing)
+
+
+def _objects(items: Iterable[Any]) -> Array:
+    return np.fromiter(items, object)
+
+
+def _decode(names: Array) -> Array:
+    """Threads' names as text. Nearly all are ASCII, which only needs widening."""
+    codes = np.ascontiguousarray(names, "S16").view(np.uint8)
+    text = codes.astype(np.uint32).view("U16")
+    others = np.unique(np.flatnonzero(codes >= 128) // 16)
+    distinct, which = np.unique(names[others], return_inverse=True)
+    text[others] = np.array([os.fsdecode(name) for name in distinct.tolist()], "U16")[which]
+    return text
+
+
+def _stacks(store: Store, history: History) -> Array:
+    """A tuple of frames for each sample. Samples with the same stack share it."""
+    from pyperfbpf.symbols.stacks import resolve_stacks
+
+    resolved = resolve_stacks(store, history)
+    frames, stacks = _objects(resolved.frames), resolved.stacks
+    distinct = _objects(tuple(frames[stacks.row(i)]) for i in range(len(stacks.starts)))
+    column: Array = distinct[resolved.ids]
+    return column
+
+
+def _branches(rows: Ragged) -> Array:
+    rows = flatten(rows)
+    flags = rows.data["flags"]
+    # perf_branch_entry: bit 0 is "mispredicted" and bit 1 "predicted"; bits 4 to 19 are cycles, or 0.
+    mispredicted = np.array([None, True, False, True], object)[bits(flags, 0, 2)]
+    cycles = [count or None for count in bits(flags, 4, 16).tolist()]
+    entries = list(
+        map(Branch, rows.data["source"].tolist(), rows.data["target"].tolist(), mispredicted, cycles)
+    )
+    places = zip(rows.starts.tolist(), rows.lengths.tolist(), strict=True)
+    return _objects(tuple(entries[start : start + length]) for start, length in places)

@@ -1,0 +1,115 @@
+"""What a filter may name when it runs on recorded samples."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+
+from pyperfbpf.errors import UnknownName, printable, suggest
+from pyperfbpf.fields.read import is_recorded
+from pyperfbpf.fields.store import Store
+from pyperfbpf.fields.table import fields_of
+from pyperfbpf.filters import tree
+from pyperfbpf.filters.scope import Scope
+from pyperfbpf.perf.attr import Attr, Type
+from pyperfbpf.symbols.history import History
+
+_CGROUP_ROOTS = ("/sys/fs/cgroup/unified", "/sys/fs/cgroup")
+_PERF_OPTIONS = {
+    "addr": "-d",
+    "data_src": "-d",
+    "time": "-T",
+    "period": "-P",
+    "cpu": "--sample-cpu",
+    "cgroup": "--all-cgroups",
+    "phys_addr": "--phys-data",
+    "data_pgsz": "--data-page-size",
+    "code_pgsz": "--code-page-size",
+    "txn": "--transaction",
+    "raw": "-R",
+    "branches": "-b",
+    "callchain": "-g",
+    **dict.fromkeys(("weight", "weight2", "weight3"), "-W"),
+}
+
+
+def scope_of(store: Store, history: History, *, buffers: bool = False) -> Scope:
+    """`buffers` says that there may be some among the parameters, which takes a pass over the samples."""
+    return Scope(
+        arch=store.machine.arch,
+        refusal=partial(refusal, store),
+        cgroup_id=partial(_cgroup_id, store, history),
+        own_memory=buffers and _has_this_process(store),
+        region=partial(_check_region, store, history),
+        value_bits=_value_bits(store),
+        events=[event.name for event in store.events],
+        columns=[name for name in ("count", "overflow") if name in store.arrays],
+    )
+
+
+def refusal(store: Store, name: str) -> str | None:
+    """Why these samples cannot give a field, and the cure; None if they can."""
+    if name == "mem":
+        return (
+            "`mem.*` reads a running process's memory, which a recording does not hold\n"
+            'Filter with it while recording, or record it as a column: fields=["mem.u64(addr)"].'
+        )
+    field = fields_of(store.machine.arch)[name]
+    if is_recorded(store, field) or (name == "comm" and "tid" in store.arrays):
+        return None
+    if "overflow" in store.arrays:
+        return f"`{name}` is not a key of these counts\nAdd it to count_by."
+    if field.ibs and not any(event.ibs in field.ibs for event in store.events):
+        events = ", ".join(printable(event.name) for event in store.events)
+        pmus = " or ".join(f"ibs_{pmu}//" for pmu in field.ibs)
+        return f"`{name}` is not measured by {events}\nRecord {pmus} on an AMD CPU."
+    ours = "stacks=True" if name == "stack" else f'fields=["{name}"]'
+    theirs = "-I" if field.reader == "reg" else _PERF_OPTIONS.get(field.stored[0])
+    return (
+        f"`{name}` was not recorded\nRecord with {ours}{f', or with perf record {theirs}' if theirs else ''}."
+    )
+
+
+def _has_this_process(store: Store) -> bool:
+    if store.machine.host not in (None, os.uname().nodename) or "pid" not in store.arrays:
+        return False
+    return not store.length or bool((store.flat("pid") == os.getpid()).any())
+
+
+def _value_bits(store: Store) -> int:
+    attr = Attr.unpack(store.events[0].attr if store.events else b"")
+    return attr.config2 * 8 if attr.type == Type.BREAKPOINT and 0 < attr.config2 < 8 else 64
+
+
+def _check_region(store: Store, history: History, region: tree.Symbols | tree.Mappings) -> None:
+    from pyperfbpf.symbols.regions import check_mappings, check_symbols
+
+    if "pid" not in store.arrays:
+        raise UnknownName("names cannot be looked up in samples that have no `pid`")
+    if isinstance(region, tree.Symbols):
+        check_symbols(history, region.glob, region.file)
+    else:
+        check_mappings(history, region.glob)
+
+
+def _cgroup_id(store: Store, history: History, path: str) -> int:
+    for root in _CGROUP_ROOTS:
+        path = path.removeprefix(root) if (path + "/").startswith(root + "/") else path
+    path = os.path.normpath("/" + path.lstrip("/"))
+    ids = [number for number, known in history.cgroups.items() if known == path]
+    if not ids and store.machine.host in (None, os.uname().nodename):
+        # A file may be from before a reboot, so today's id counts only if its samples have it.
+        here = _local_cgroup_id(path)
+        ids = [here] if here and (history.live or (store.flat("cgroup") == here).any()) else []
+    if not ids:
+        cure = suggest(path[:256], history.cgroups.values()) or "Compare `cgroup` with an id instead."
+        raise UnknownName(f"the recording names no cgroup `{printable(path[:256])}`\n{cure}")
+    return ids[-1]
+
+
+def _local_cgroup_id(path: str) -> int | None:
+    """A cgroup's id is the inode number of its folder in the v2 hierarchy."""
+    for root in _CGROUP_ROOTS:
+        if os.path.exists(f"{root}{path}/cgroup.controllers"):
+            return os.stat(root + path).st_ino
+    return None

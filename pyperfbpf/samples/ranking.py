@@ -1,0 +1,65 @@
+"""Totals by key, largest first."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyperfbpf.fields.store import Array, Store
+from pyperfbpf.samples.columns import Column
+from pyperfbpf.symbols.history import History
+
+UNKNOWN = "[unknown]"  # perf's word for a symbol or module without a name
+
+
+def group(column: Column) -> tuple[Array, Array]:
+    """A column's distinct values, and each sample's index into them. Those without get the key None."""
+    values = column.values
+    if values.dtype == object:
+        keys, index = _group_objects(values.tolist())
+    else:
+        keys, index = np.unique(values, return_inverse=True)
+    if column.missing is None or not column.missing.any():
+        return keys, index
+    return np.append(keys.astype(object), np.array([None])), np.where(column.missing, len(keys), index)
+
+
+def group_by_name(store: Store, history: History, attribute: str) -> tuple[Array, Array]:
+    """As `group`, by the "symbol" or the "module" of the place where each sample was taken."""
+    from pyperfbpf.symbols.stacks import resolve_leaves, resolve_stacks
+
+    resolved = resolve_leaves(store, history) if "ip" in store.arrays else resolve_stacks(store, history)
+    stacks = resolved.stacks
+    names = [
+        (getattr(resolved.frames[stacks.data[start]], attribute) if length else None) or UNKNOWN
+        for start, length in zip(stacks.starts.tolist(), stacks.lengths.tolist(), strict=True)
+    ]
+    keys, index = _group_objects(names)
+    return keys, index[resolved.ids]
+
+
+def rank(keys: Array, index: Array, weights: Column | None, n: int | None) -> list[tuple[Any, int]]:
+    """Equal totals keep the order of their keys. A missing weight adds nothing."""
+    totals = counts = np.bincount(index, minlength=len(keys))
+    if weights is not None:
+        values = weights.values.astype(
+            np.int64 if weights.values.dtype.kind == "i" else np.uint64, copy=False
+        )
+        totals = np.zeros(len(keys), values.dtype)
+        np.add.at(totals, index, values if weights.missing is None else values * ~weights.missing)
+    present = np.flatnonzero(counts)
+    order = present[np.argsort(~totals[present], kind="stable")[:n]]
+    return list(zip(keys[order].tolist(), totals[order].tolist(), strict=True))
+
+
+def _group_objects(items: Sequence[Hashable]) -> tuple[Array, Array]:
+    """Many samples share one object, such as a stack, so each object is hashed only once."""
+    identities = np.fromiter(map(id, items), np.uint64, len(items))
+    _, firsts, which = np.unique(identities, return_index=True, return_inverse=True)
+    places: dict[Hashable, int] = {}
+    place_of = np.empty(len(firsts), np.intp)
+    for at in np.argsort(firsts).tolist():
+        place_of[at] = places.setdefault(items[firsts[at]], len(places))
+    return np.fromiter(places, object), place_of[which]

@@ -1,0 +1,121 @@
+"""Samples as columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyperfbpf.errors import UnknownName, UsageError, printable, suggest
+from pyperfbpf.fields.store import Array, Store
+from pyperfbpf.fields.table import find_field
+from pyperfbpf.filters.check import check_filter
+from pyperfbpf.filters.evaluate import matches
+from pyperfbpf.filters.source import quoted, shortened
+from pyperfbpf.samples import ranking
+from pyperfbpf.samples.columns import Column, read_column
+from pyperfbpf.samples.offline import refusal, scope_of
+from pyperfbpf.samples.rows import Row, rows
+from pyperfbpf.symbols.history import History
+
+
+class Samples:
+    """Samples as read-only numpy columns, `samples["addr"]`, which can also be iterated row by row.
+
+    A column is masked if its field can be missing for the event, whether or not any sample lacks it.
+    """
+
+    def __init__(self, store: Store, columns: Sequence[str], history: History) -> None:
+        self._store = store
+        self._columns = tuple(dict.fromkeys(columns))
+        self._history = history
+        self._read: dict[str, Column] = {}
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns' names. Fields that follow from them, as `mem_lvl` from `data_src`, can be read too."""
+        return self._columns
+
+    def __len__(self) -> int:
+        return self._store.length
+
+    def __getitem__(self, name: str) -> Array:
+        return self._column(name).public()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[Row]:
+        return rows({name: self[name] for name in self._columns}, len(self))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self):,}: {', '.join(map(printable, self._columns))}>"
+
+    def where(self, expr: str, params: Mapping[str, object] | None = None) -> Samples:
+        """The samples for which a filter is true, in the same order. The language is the kernel filter's."""
+        checked = check_filter(expr, params, scope_of(self._store, self._history, buffers=bool(params)))
+        return self._subset(
+            self._store.take(np.flatnonzero(matches(checked.tree, self._store, self._history)))
+        )
+
+    def top(self, by: str, n: int | None = None, weight: str | None = "period") -> list[tuple[Any, int]]:
+        """`(key, total)` pairs, largest first: all of them, or the first `n`.
+
+        `by` is a column, an expression, "symbol" or "module". `weight` is added up; None counts samples.
+        Samples that lack the key are under None, and those without a symbol or module under "[unknown]".
+        """
+        if n is not None and (not isinstance(n, int | np.integer) or n < 0):
+            raise UsageError(f"n is how many keys to give, or None for all; not {n!r}")
+        if isinstance(by, str) and by.strip().lower() in ("symbol", "module"):
+            if "callchain" not in self._store.arrays:
+                self._column("ip")
+            keys, index = ranking.group_by_name(self._store, self._history, by.strip().lower())
+        else:
+            keys, index = ranking.group(self._column(by, expression=True))
+        return ranking.rank(keys, index, self._weights(weight), n)
+
+    def to_arrow(self) -> Any:
+        """The columns as a pyarrow Table, which leads to pandas and Polars. Needs pyperfbpf[arrow]."""
+        from pyperfbpf.samples.arrow import to_arrow
+
+        return to_arrow(self)
+
+    def _subset(self, store: Store) -> Samples:
+        return Samples(store, self._columns, self._history)
+
+    def _weights(self, weight: str | None) -> Column | None:
+        if weight is None:
+            return self._column("count") if "count" in self._store.arrays else None
+        if weight == "period" and weight not in self._store.arrays:
+            raise UnknownName("`period` was not recorded. Pass weight=None to count samples.")
+        weights = self._column(weight, expression=True)
+        if weights.values.dtype.kind not in "uib":
+            raise UsageError(f"{quoted(weight)} is not a number, so it cannot be a weight")
+        return weights
+
+    def _column(self, name: str, *, expression: bool = False) -> Column:
+        if not isinstance(name, str):
+            raise UsageError(
+                f"a column is chosen by name, not by {type(name).__name__}. To choose samples, use where()."
+            )
+        if name not in self._read:
+            self._read[name] = read_column(self._store, self._history, self._resolve(name, expression))
+        return self._read[name]
+
+    def _resolve(self, name: str, expression: bool) -> str:
+        """The spelling that a column is read by."""
+        wanted = name.strip().lower()
+        if name in self._columns:
+            return name
+        if wanted == "event" or (wanted in ("count", "overflow") and wanted in self._store.arrays):
+            return wanted
+        if field := find_field(name, self._store.machine.arch):
+            if reason := refusal(self._store, field.name):
+                raise UnknownName(reason.replace("\n", ". "))
+            return field.name
+        if expression and not wanted.isidentifier():
+            return name
+        near = suggest(shortened(name), (*self._columns, *(("symbol", "module") if expression else ())))
+        known = ", ".join(map(printable, self._columns))
+        raise UnknownName(f"there is no column {quoted(name)}.{near} The columns are {known}.")
