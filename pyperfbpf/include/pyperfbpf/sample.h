@@ -159,10 +159,11 @@ static __always_inline bool ppb_raw(struct bpf_perf_event_data *ctx, __u64 offse
 static __always_inline bool ppb_ibs_record(struct bpf_perf_event_data *ctx, struct ppb_ibs_record *out)
 {
 	const __u64 op = 0x706f5f736269, fetch = 0x65665f736269; /* "ibs_op" and "ibs_fe" */
+	struct pmu___ppb *pmu = PPB__GET(ppb__event(ctx), pmu);
 	__u64 name = 0, size, count;
 
 	__builtin_memset(out, 0, sizeof(*out));
-	bpf_probe_read_kernel(&name, 6, PPB__GET(PPB__GET(ppb__event(ctx), pmu), name));
+	bpf_probe_read_kernel(&name, 6, PPB__GET(pmu, name));
 	if ((name != op && name != fetch) || !ppb_raw_size(ctx, &size) || !ppb_raw(ctx, 0, &out->caps, 4))
 		return false;
 	count = (size - 4) / 8;

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: MIT */
+/* pyperfbpf.h's readers as routines. Each returns whether the sample has the value. */
+#pragma once
+
+#define READER(name) \
+	ROUTINE read_##name(struct bpf_perf_event_data *ctx, __u64 *out) { return ppb_##name(ctx, (void *)out); }
+#define READER_OF(name)                                                          \
+	ROUTINE read_##name(struct bpf_perf_event_data *ctx, __u64 *out, __u64 which) \
+	{                                                                        \
+		return ppb_##name(ctx, which, out);                              \
+	}
+
+READER(ip) READER(addr) READER(pid) READER(tid) READER(cpu) READER(time) READER(period) READER(id)
+READER(comm) READER(uid) READER(gid) READER(cgroup) READER(kernel) READER(user) READER(value)
+READER(phys_addr) READER(code_pgsz) READER(data_pgsz) READER(raw_size)
+READER(weight) READER(weight2) READER(weight3) READER(txn) READER(data_src)
+READER_OF(reg) READER_OF(mem) READER_OF(ibs)
+
+ROUTINE load_raw(struct bpf_perf_event_data *ctx, __u64 *out, __u64 offset, __u32 size)
+{
+	*out = 0;
+	return ppb_raw(ctx, offset, out, size);
+}
+
+ROUTINE load_mem(struct bpf_perf_event_data *ctx, __u64 *out, __u64 address, __u32 size)
+{
+	*out = 0;
+	return ppb_memory(ctx, address, out, size);
+}
+
+/* Tells apart the programs that one process runs in turn. */
+ROUTINE read_exec_id(struct bpf_perf_event_data *ctx, __u64 *out)
+{
+	(void)ctx;
+	*out = ppb__task()->self_exec_id;
+	return true;
+}
+
+ROUTINE read_branch_from(struct bpf_perf_event_data *ctx, __u64 *out, __u64 index)
+{
+	struct ppb_branch branch = {};
+	bool found = ppb_branches(ctx, index, &branch, 1);
+
+	*out = branch.source;
+	return found;
+}
+
+ROUTINE read_branch_to(struct bpf_perf_event_data *ctx, __u64 *out, __u64 index)
+{
+	struct ppb_branch branch = {};
+	bool found = ppb_branches(ctx, index, &branch, 1);
+
+	*out = branch.target;
+	return found;
+}
+
+READER(branch_count)
+
+#define CONTEXT_KERNEL ((__u64)-128)
+#define CONTEXT_USER ((__u64)-512)
+#define FIRST_CONTEXT ((__u64)-4095)
+
+/* Stops clang from testing a bound on one register and then using another, which the verifier cannot follow. */
+static __always_inline __u64 at_most(__u64 value, __u64 most)
+{
+	asm volatile("" : "+r"(value));
+	if (value > most)
+		value = most;
+	asm volatile("" : "+r"(value));
+	return value;
+}
+
+/* Appends one context's frames to the `used` words of the chain. */
+static __always_inline __u64 unwind(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, __u64 used,
+				    __u64 context)
+{
+	__u64 *words = cpu->chain + 1 + at_most(used, PPB_MAX_FRAMES + 1);
+	__u64 room = at_most(PPB_MAX_FRAMES - (used ? used - 1 : 0), PPB_MAX_FRAMES);
+	long bytes = bpf_get_stack(ctx, words + 1, room * 8, context == CONTEXT_USER ? BPF_F_USER_STACK : 0);
+
+	if (bytes <= 0)
+		return used;
+	words[0] = context;
+	return used + 1 + bytes / 8UL;
+}
+
+/*
+ * Puts the call chain in cpu->chain as perf records it, a count first, and the count in *out. An event that
+ * records call chains has taken this one already. Unwinding again could overwrite it; and on Linux 6.1,
+ * bpf_get_stack would follow an uninitialised pointer if it has not.
+ */
+ROUTINE read_chain(struct bpf_perf_event_data *ctx, __u64 *out, struct ppb_cpu *cpu)
+{
+	struct perf_sample_data___ppb *data = ppb__data(ctx);
+	struct perf_callchain_entry___ppb *taken;
+	__u64 used = 0, in_kernel;
+
+	if (!ppb__asked(ctx, PPB__SAMPLE_CALLCHAIN)) {
+		if (ppb_kernel(ctx, &in_kernel) && in_kernel)
+			used = unwind(ctx, cpu, used, CONTEXT_KERNEL);
+		used = unwind(ctx, cpu, used, CONTEXT_USER);
+	} else if (ppb__filled(data, PPB__SAMPLE_CALLCHAIN) && (taken = BPF_CORE_READ(data, callchain))) {
+		used = at_most(BPF_CORE_READ(taken, nr), PPB_CHAIN_WORDS - 1);
+		if (bpf_probe_read_kernel(cpu->chain + 1, used * 8, (__u64 *)taken + 1))
+			used = 0;
+	}
+	*out = cpu->chain[0] = used;
+	return used != 0;
+}
+
+/* Word `index` of the chain, unless it is a marker. A return address is moved back into its call. */
+ROUTINE read_frame(struct bpf_perf_event_data *ctx, __u64 *out, __u64 index, struct ppb_cpu *cpu)
+{
+	__u64 *before = cpu->chain + at_most(index, PPB_CHAIN_WORDS - 2);
+
+	(void)ctx;
+	*out = before[1] - (index && before[0] < FIRST_CONTEXT);
+	return before[1] < FIRST_CONTEXT;
+}
+
+ROUTINE chain_is_whole(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu)
+{
+	/* The markers are the first word and, under kernel frames, one more. */
+	__u64 markers = 1 + (cpu->chain[1] == CONTEXT_KERNEL);
+
+	(void)ctx;
+	return cpu->chain[0] < PPB_MAX_FRAMES + markers;
+}
+
+#define READERS(X)                                                                                      \
+	X(read_ip) X(read_addr) X(read_pid) X(read_tid) X(read_cpu) X(read_time) X(read_period) X(read_id) \
+	X(read_comm) X(read_uid) X(read_gid) X(read_cgroup) X(read_kernel) X(read_user) X(read_value)    \
+	X(read_phys_addr) X(read_code_pgsz) X(read_data_pgsz) X(read_raw_size)                           \
+	X(read_weight) X(read_weight2) X(read_weight3) X(read_txn) X(read_data_src)                      \
+	X(read_reg) X(read_mem) X(read_ibs) X(load_raw) X(load_mem) X(read_exec_id)                      \
+	X(read_branch_count) X(read_branch_from) X(read_branch_to) X(read_chain) X(read_frame) X(chain_is_whole)

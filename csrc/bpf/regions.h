@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Where an address lies in the sampled process: for symbol() and mapping().
+ *
+ * These walk the process's maple tree of mappings, as the kernel's own lockless readers do. bpf_find_vma takes
+ * microseconds and fails whenever another thread holds the mmap lock, and a cache of its answers would go stale.
+ */
+#pragma once
+
+extern void *bpf_rdonly_cast(const void *pointer, __u32 btf_id) __ksym __weak;
+
+#define DIRECT_CAST bpf_core_enum_value_exists(enum special_kfunc_type___ppb, KF_bpf_rdonly_cast___ppb)
+#define AS(type, address) \
+	((type *)(DIRECT_CAST ? bpf_rdonly_cast((void *)(address), bpf_core_type_id_kernel(type)) : (void *)(address)))
+#define GET(pointer, member)                                              \
+	({                                                                \
+		__auto_type base = (pointer);                             \
+		DIRECT_CAST ? base->member : BPF_CORE_READ(base, member); \
+	})
+#define MAPLE(kind) bpf_core_enum_value(enum maple_type___ppb, maple_##kind##_64___ppb)
+
+#define MAX_TREE_HEIGHT 8 /* a million mappings, even in half-empty nodes */
+#define MAX_BSS_PIECES 3
+#define PATH_STEPS 8192
+#define UNSURE 1 /* in place of a mapping: the tree changed as we read it */
+
+enum { UNKNOWN, KNOWN };
+
+const volatile __u32 page_shift = 12;
+
+/* A pointer as a number, whose bits the verifier lets us use. */
+static __always_inline __u64 number(struct ppb_cpu *cpu, const void *pointer)
+{
+	volatile __u64 *word = &cpu->scalar;
+
+	*word = (__u64)pointer;
+	return *word;
+}
+
+/* Spelled out, since each load needs a constant index to be relocated and verified. */
+#define TRY(i) GET(node, pivot[i]) >= address ? number(cpu, GET(node, slot[i])) :
+#define TRY_9 TRY(0) TRY(1) TRY(2) TRY(3) TRY(4) TRY(5) TRY(6) TRY(7) TRY(8)
+#define TRY_15 TRY_9 TRY(9) TRY(10) TRY(11) TRY(12) TRY(13) TRY(14)
+
+/* The slot of the first pivot at or above the address. The last slot has no pivot. A dead node is its own parent. */
+#define DESCEND(type, pivots)                                                   \
+	({                                                                      \
+		type *node = AS(type, entry & ~255ULL);                         \
+		__u64 child = TRY_##pivots number(cpu, GET(node, slot[pivots])); \
+		if ((number(cpu, GET(node, parent)) ^ entry) < 256)             \
+			return UNSURE;                                          \
+		child;                                                          \
+	})
+
+static __noinline __u64 walk_tree(struct ppb_cpu *cpu, __u64 address)
+{
+	struct mm_struct___ppb *mm = ppb__task()->mm;
+	struct vm_area_struct___ppb *vma;
+	__u64 entry;
+
+	if (!mm || !(entry = number(cpu, mm->mm_mt.ma_root)))
+		return 0;
+	_Pragma("nounroll") for (int height = 0; height < MAX_TREE_HEIGHT; height++) {
+		__u64 kind = entry >> 3 & 15;
+
+		if (kind == MAPLE(arange)) {
+			entry = DESCEND(struct maple_arange_64___ppb, 9);
+			continue;
+		}
+		if (kind != MAPLE(range) && kind != MAPLE(leaf))
+			break;
+		entry = DESCEND(struct maple_range_64___ppb, 15);
+		if (kind == MAPLE(range))
+			continue;
+		if (!entry)
+			return 0;
+		vma = AS(struct vm_area_struct___ppb, entry);
+		if (GET(vma, vm_start) <= address && address < GET(vma, vm_end) &&
+		    number(cpu, GET(vma, vm_mm)) == number(cpu, mm))
+			return entry;
+		break;
+	}
+	return UNSURE;
+}
+
+/* The address of the vm_area_struct that holds `address`; 0 if none does; or UNSURE. */
+static __always_inline __u64 find_mapping(struct ppb_cpu *cpu, __u64 address)
+{
+	__u64 found = walk_tree(cpu, address);
+
+	return found == UNSURE ? walk_tree(cpu, address) : found;
+}
+
+/*
+ * Leaves in cpu->file the identity of the file mapped at the address (0 for none), and the place in it in
+ * cpu->file_offset. A .bss is anonymous memory that continues a file's mapping, for up to `bss` bytes.
+ * The identity leaves out the device, which stat reports differently on overlayfs and btrfs.
+ */
+ROUTINE locate_file(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, __u64 address, __u64 bss)
+{
+	__u64 probe = address;
+
+	(void)ctx;
+	_Pragma("nounroll") for (int piece = 0; piece <= MAX_BSS_PIECES; piece++) {
+		__u64 found = find_mapping(cpu, probe), start;
+		struct vm_area_struct___ppb *vma;
+		struct inode___ppb *inode;
+		struct file___ppb *file;
+
+		if (found == UNSURE)
+			return UNKNOWN;
+		if (!found)
+			break;
+		vma = AS(struct vm_area_struct___ppb, found);
+		start = GET(vma, vm_start);
+		file = GET(vma, vm_file);
+		if (file) {
+			inode = GET(file, f_inode);
+			cpu->file = GET(inode, i_size) << 32 | (__u32)GET(inode, i_ino);
+			cpu->file_offset = address - start + (GET(vma, vm_pgoff) << page_shift);
+			return KNOWN;
+		}
+		if (address - start >= bss)
+			break;
+		probe = start - 1;
+	}
+	cpu->file = 0;
+	return KNOWN;
+}
+
+/* As /proc/PID/maps names them. */
+ROUTINE in_special(struct bpf_perf_event_data *ctx, __u64 *out, __u64 address, struct ppb_cpu *cpu, __u64 region)
+{
+	__u64 found = find_mapping(cpu, address), start, end, is = PPB_REGION_ANON;
+	struct mm_struct___ppb *mm = ppb__task()->mm;
+	struct vm_area_struct___ppb *vma;
+
+	(void)ctx;
+	*out = 0;
+	if (found <= UNSURE)
+		return found != UNSURE;
+	vma = AS(struct vm_area_struct___ppb, found);
+	start = GET(vma, vm_start);
+	end = GET(vma, vm_end);
+	if (GET(vma, vm_file))
+		return KNOWN;
+	if (start < mm->brk && end > mm->start_brk)
+		is = PPB_REGION_HEAP;
+	else if (start <= mm->start_stack && mm->start_stack <= end)
+		is = PPB_REGION_STACK;
+	else if (start == number(cpu, mm->context.vdso))
+		is = PPB_REGION_VDSO;
+	else if (GET(vma, vm_ops))
+		return KNOWN;
+	*out = is == region;
+	return KNOWN;
+}
+
+struct glob_job {
+	struct ppb_cpu *cpu;
+	const struct ppb_glob *glob;
+};
+
+static __always_inline void feed(struct ppb_glob_walk *walk, const struct ppb_glob *glob, __u8 byte)
+{
+	__u64 carry = 0;
+
+	_Pragma("unroll") for (int i = 0; i < PPB_GLOB_WORDS; i++) {
+		__u64 state = walk->state[i];
+
+		walk->state[i] = ((state << 1 | carry) & glob->accepts[byte][i]) | (state & glob->stars[i]);
+		carry = state >> 63;
+	}
+}
+
+/* Feeds the automaton one byte of the path, or moves up to the next name or mount. */
+static long glob_step(__u32 step, struct glob_job *job)
+{
+	struct ppb_glob_walk *walk = &job->cpu->walk;
+	struct dentry___ppb *dentry = (void *)walk->dentry;
+	struct mount___ppb *mount = (void *)walk->mount;
+	long length;
+
+	(void)step;
+	if (walk->left) {
+		feed(walk, job->glob, walk->name[--walk->left & 255]);
+		if (!walk->left && job->glob->whole_path)
+			feed(walk, job->glob, '/');
+		return 0;
+	}
+	if (!dentry)
+		return walk->done = 1;
+	if (job->glob->whole_path && dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
+		walk->mount = (__u64)BPF_CORE_READ(mount, mnt_parent);
+		walk->dentry = walk->mount == (__u64)mount ? 0 : (__u64)BPF_CORE_READ(mount, mnt_mountpoint);
+		return 0;
+	}
+	length = bpf_probe_read_kernel_str(walk->name, sizeof(walk->name), BPF_CORE_READ(dentry, d_name.name));
+	if (length <= 0)
+		return 1;
+	walk->left = length - 1;
+	walk->dentry = (__u64)BPF_CORE_READ(dentry, d_parent);
+	if (!job->glob->whole_path || walk->dentry == (__u64)dentry)
+		walk->dentry = 0;
+	return 0;
+}
+
+/* Whether the name of the file mapped at the address matches. Each CPU remembers its recent answers. */
+ROUTINE in_file(struct bpf_perf_event_data *ctx, __u64 *out, __u64 address, struct ppb_cpu *cpu,
+		const struct ppb_glob *glob)
+{
+	__u64 found = find_mapping(cpu, address), place, name, inode;
+	struct glob_job job = { cpu, glob };
+	struct ppb_glob_answer *answer;
+	struct dentry___ppb *dentry;
+	struct inode___ppb *node;
+	struct file___ppb *file;
+
+	(void)ctx;
+	*out = 0;
+	if (found <= UNSURE)
+		return found != UNSURE;
+	file = GET(AS(struct vm_area_struct___ppb, found), vm_file);
+	if (!file)
+		return KNOWN;
+	dentry = GET(file, f_path.dentry);
+	place = number(cpu, dentry);
+	name = GET(dentry, d_name.hash_len) ^ number(cpu, GET(file, f_path.mnt));
+	node = GET(file, f_inode);
+	inode = GET(node, i_ino);
+	answer = &cpu->answers[(inode + glob->id) & 31];
+	if (answer->glob != glob->id || answer->dentry != place || answer->name != name || answer->inode != inode) {
+		__builtin_memset(&cpu->walk, 0, offsetof(struct ppb_glob_walk, name));
+		cpu->walk.state[0] = 1;
+		cpu->walk.dentry = place;
+		cpu->walk.mount =
+			number(cpu, GET(file, f_path.mnt)) - bpf_core_field_offset(((struct mount___ppb *)0)->mnt);
+		bpf_loop(PATH_STEPS, glob_step, &job, 0);
+		if (!cpu->walk.done)
+			return UNKNOWN;
+		*answer = (struct ppb_glob_answer){ glob->id, place, name, inode, 0 };
+		_Pragma("unroll") for (int i = 0; i < PPB_GLOB_WORDS; i++)
+			answer->matched |= cpu->walk.state[i] & glob->final[i];
+	}
+	*out = answer->matched;
+	return KNOWN;
+}
+
+#define REGIONS(X) X(locate_file) X(in_special) X(in_file)

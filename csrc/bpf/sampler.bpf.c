@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The dispatcher, which is what events are attached to, and the routines that generated filters call.
+ */
+#include "pyperfbpf.h"
+
+#include "../sampler.h"
+#include "members.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+const volatile __u64 limit = 0;
+const volatile bool gated = false;
+const volatile bool members_only = false; /* a per-CPU event stands in for a per-process one */
+const volatile bool contested = false; /* a thread may carry the event more than once */
+const volatile __u32 only_mode = PPB_MODE_ANY;
+const volatile __u32 only_tid = 0;
+const volatile __u32 drain_tid = 0, pump_tid = 0; /* our own threads, where an event would sample them */
+
+#define MAP(name, kind, key_type, value_type, entries) \
+	struct {                                       \
+		__uint(type, BPF_MAP_TYPE_##kind);     \
+		__uint(max_entries, entries);          \
+		__uint(key_size, sizeof(key_type));    \
+		__uint(value_size, sizeof(value_type)); \
+	} name SEC(".maps")
+
+struct claim {
+	__u64 start_time;
+	__u32 tid, cpu;
+};
+
+/* Python replaces those of one entry with maps of the size that the job needs. */
+MAP(cpus, ARRAY, __u32, struct ppb_cpu, 1);
+MAP(taken, ARRAY, __u32, __u64, 1);
+MAP(claims, HASH, struct claim, __u64, 1);
+MAP(outputs, PERF_EVENT_ARRAY, __u32, __u32, 1);
+MAP(links, PROG_ARRAY, __u32, __u32, 2);
+
+static __always_inline __u64 *taken_so_far(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&taken, &zero);
+}
+
+/* Of a thread's copies of the event on one CPU, the first to fire is the only one that counts. */
+static __always_inline bool is_spare_copy(struct bpf_perf_event_data *ctx)
+{
+	struct claim claim = { ppb__task()->start_time, bpf_get_current_pid_tgid(), bpf_get_smp_processor_id() };
+	__u64 id, *owner = bpf_map_lookup_elem(&claims, &claim);
+
+	ppb_id(ctx, &id);
+	if (owner)
+		return *owner != id;
+	bpf_map_update_elem(&claims, &claim, &id, BPF_NOEXIST);
+	return false;
+}
+
+static __always_inline bool is_ignored(struct bpf_perf_event_data *ctx)
+{
+	__u64 value = 0, *count;
+
+	if (only_mode && ppb_user(ctx, &value) && value != (only_mode == PPB_MODE_USER))
+		return true;
+	if (only_tid && (!ppb_tid(ctx, &value) || value != only_tid))
+		return true;
+	if (drain_tid && ppb_tid(ctx, &value) && value && (value == drain_tid || value == pump_tid))
+		return true;
+	if (members_only && membership(ppb__task()) != PPB_MEMBER_NOW)
+		return true;
+	if (contested && is_spare_copy(ctx))
+		return true;
+	return limit && (count = taken_so_far()) && *count >= limit;
+}
+
+/* Returns 0 whatever the verdict, since kept samples leave through `outputs`, where they are prepared. */
+SEC("perf_event")
+int ppb_dispatch(struct bpf_perf_event_data *ctx)
+{
+	__u32 index = bpf_get_smp_processor_id();
+	struct ppb_cpu *cpu = bpf_map_lookup_elem(&cpus, &index);
+
+	if (!cpu)
+		return 0;
+	if (is_ignored(ctx)) {
+		cpu->counters.ignored++;
+		return 0;
+	}
+	cpu->counters.seen++;
+	if (gated && !ppb_gate_is_open(ctx)) {
+		cpu->counters.gated++;
+		return 0;
+	}
+	bpf_tail_call(ctx, &links, PPB_LINK_FILTER);
+	cpu->counters.filtered++;
+	cpu->counters.undecided++;
+	return 0;
+}
+
+/* `used` keeps clang from changing the signature of a function that it sees no call to. */
+#define ROUTINE static __noinline __attribute__((used)) long
+
+#include "readers.h"
+#include "regions.h"
+#include "delivery.h"
+
+#define ROUTINES(X) READERS(X) REGIONS(X) DELIVERY(X)
+#define NAME(routine) #routine " "
+#define CALL(routine) "call " #routine ";"
+
+const volatile char routine_names[] = ROUTINES(NAME);
+
+/*
+ * Never attached. Loading it makes libbpf append every routine and relocate it for the running kernel, and the
+ * calls say where each one went. The verifier sees that they cannot be reached, so it spends no time on them.
+ */
+SEC("perf_event")
+__attribute__((naked)) int ppb_filter(void)
+{
+	asm volatile("r0 = 0; if r0 == 0 goto 1f;" ROUTINES(CALL) "1: exit;");
+}

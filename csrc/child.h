@@ -1,0 +1,9 @@
+/* A child that waits before its exec, so that events can be attached to it first. */
+#pragma once
+
+/*
+ * The child takes `stdio` (-1 leaves one as it is) and `cwd` (or NULL), then waits for a byte on `channel`.
+ * If the other end closes instead, it exits. If it cannot exec, it sends errno as an int. Returns its pid, or -errno.
+ */
+int ppb_spawn(const char *path, char *const argv[], char *const envp[], const char *cwd, const int stdio[3],
+	      int channel);

@@ -1,0 +1,384 @@
+#define _GNU_SOURCE
+#include "drain.h"
+
+#include <errno.h>
+#include <linux/membarrier.h>
+#include <linux/perf_event.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Rings wake us at a watermark, since a wake-up for each sample slows the target down. This finds the rest. */
+#define TICK_MS 25
+#define FIRST_CAPACITY (256 << 10)
+#define SIDEBAND_BOUND (256 << 20)
+#define TID_OFFSET 20 /* in a sample: after the header, ip and pid */
+
+enum source { SOURCE_RING, SOURCE_END, SOURCE_QUIT };
+
+struct ring {
+	struct perf_event_mmap_page *page;
+	size_t mapped;
+	int fd;
+	bool is_sideband;
+};
+
+/* Mapped, not malloc'ed, so that it grows without a copy and is not inherited by a fork. */
+struct buffer {
+	char *data;
+	size_t size, capacity;
+};
+
+/* One half fills while the reader decodes the other. */
+struct queue {
+	struct buffer filling, taken;
+	size_t bound;
+};
+
+struct ppb_drain {
+	pthread_t thread;
+	sem_t started;
+	int tid, epoll, ready, ended, quit;
+
+	pthread_mutex_t lock; /* of all that follows */
+	struct ring *rings;
+	size_t ring_count;
+	struct queue samples, sideband;
+	struct ppb_drain_counts counts;
+	const uint64_t *count;
+	uint64_t limit;
+	bool skip_own, is_ready;
+	uint32_t other_tid;
+};
+
+static void release(struct buffer *buffer)
+{
+	if (buffer->data)
+		munmap(buffer->data, buffer->capacity);
+	*buffer = (struct buffer){ 0 };
+}
+
+static bool grow(struct buffer *buffer)
+{
+	size_t capacity = buffer->data ? 2 * buffer->capacity : FIRST_CAPACITY;
+	char *data = buffer->data ? mremap(buffer->data, buffer->capacity, capacity, MREMAP_MAYMOVE) :
+				    mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (data == MAP_FAILED)
+		return false;
+	madvise(data, capacity, MADV_HUGEPAGE);
+	madvise(data, capacity, MADV_DONTFORK);
+	buffer->data = data;
+	buffer->capacity = capacity;
+	return true;
+}
+
+/* Appends the record at `offset` of a ring, around whose end it may wrap. */
+static bool enqueue(struct queue *queue, const char *ring, size_t ring_size, size_t offset, size_t size)
+{
+	struct buffer *buffer = &queue->filling;
+	size_t before_end = ring_size - offset;
+
+	if (buffer->size + size > queue->bound || (buffer->size + size > buffer->capacity && !grow(buffer)))
+		return false;
+	if (size <= before_end) {
+		memcpy(buffer->data + buffer->size, ring + offset, size);
+	} else {
+		memcpy(buffer->data + buffer->size, ring + offset, before_end);
+		memcpy(buffer->data + buffer->size + before_end, ring, size - before_end);
+	}
+	buffer->size += size;
+	return true;
+}
+
+static void empty_ring(struct ppb_drain *drain, const struct ring *ring)
+{
+	const char *data = (char *)ring->page + ring->page->data_offset;
+	size_t size = ring->page->data_size;
+	uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE), tail = ring->page->data_tail;
+	struct ppb_drain_counts *counts = &drain->counts;
+
+	while (tail < head) {
+		/* Records are whole words, so neither a header nor a tid is ever split. */
+		size_t offset = tail & (size - 1);
+		const struct perf_event_header *header = (const void *)(data + offset);
+
+		if (header->type == PERF_RECORD_THROTTLE) {
+			counts->throttled++;
+		} else if (header->type == PERF_RECORD_UNTHROTTLE || header->type == PERF_RECORD_LOST) {
+			/* A LOST record only comes with the next record that fits, so losses are counted elsewhere. */
+		} else if (ring->is_sideband && header->type != PERF_RECORD_SAMPLE) {
+			counts->sideband_dropped += !enqueue(&drain->sideband, data, size, offset, header->size);
+		} else if (!ring->is_sideband && header->type == PERF_RECORD_SAMPLE) {
+			uint32_t tid = drain->skip_own ? *(const uint32_t *)(data + ((tail + TID_OFFSET) & (size - 1))) : 0;
+
+			if (tid && (tid == (uint32_t)drain->tid || tid == drain->other_tid))
+				counts->own++;
+			else if (enqueue(&drain->samples, data, size, offset, header->size))
+				counts->queued++;
+			else
+				counts->dropped++;
+		}
+		tail += header->size;
+	}
+	__atomic_store_n(&ring->page->data_tail, tail, __ATOMIC_RELEASE);
+}
+
+static void set_readable(int fd, bool readable)
+{
+	eventfd_t ignored;
+
+	if (readable)
+		eventfd_write(fd, 1);
+	else
+		eventfd_read(fd, &ignored);
+}
+
+static void publish(struct ppb_drain *drain)
+{
+	bool is_ready = drain->samples.filling.size || drain->counts.ended;
+
+	if (is_ready != drain->is_ready)
+		set_readable(drain->ready, is_ready);
+	drain->is_ready = is_ready;
+}
+
+static void set_ended(struct ppb_drain *drain, bool ended)
+{
+	if (ended != drain->counts.ended)
+		set_readable(drain->ended, ended);
+	drain->counts.ended = ended;
+}
+
+/* Side-band rings go last, so that no sample is queued before the records that explain it. */
+static void empty_rings(struct ppb_drain *drain)
+{
+	if (drain->count && __atomic_load_n(drain->count, __ATOMIC_RELAXED) >= drain->limit)
+		set_ended(drain, true);
+	for (int is_sideband = 0; is_sideband <= 1; is_sideband++)
+		for (size_t i = 0; i < drain->ring_count; i++)
+			if (drain->rings[i].is_sideband == is_sideband)
+				empty_ring(drain, &drain->rings[i]);
+}
+
+static void *run(void *argument)
+{
+	struct ppb_drain *drain = argument;
+	struct epoll_event events[64];
+
+	pthread_setname_np(pthread_self(), "ppb-drain");
+	drain->tid = gettid();
+	sem_post(&drain->started);
+	for (;;) {
+		int count = epoll_wait(drain->epoll, events, sizeof(events) / sizeof(*events), TICK_MS);
+		unsigned sources = 0;
+
+		for (int i = 0; i < count; i++)
+			sources |= 1 << events[i].data.u32;
+		if (sources & 1 << SOURCE_QUIT)
+			return NULL;
+		pthread_mutex_lock(&drain->lock);
+		if (sources & 1 << SOURCE_END)
+			set_ended(drain, true);
+		empty_rings(drain);
+		publish(drain);
+		pthread_mutex_unlock(&drain->lock);
+	}
+}
+
+static int watch(struct ppb_drain *drain, int fd, uint32_t events, enum source source)
+{
+	struct epoll_event event = { .events = events, .data.u32 = source };
+
+	return epoll_ctl(drain->epoll, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
+}
+
+static void destroy(struct ppb_drain *drain)
+{
+	int descriptors[] = { drain->epoll, drain->ready, drain->ended, drain->quit };
+	struct buffer *buffers[] = { &drain->samples.filling, &drain->samples.taken, &drain->sideband.filling,
+				     &drain->sideband.taken };
+
+	for (int i = 0; i < 4; i++) {
+		if (descriptors[i] >= 0)
+			close(descriptors[i]);
+		release(buffers[i]);
+	}
+	sem_destroy(&drain->started);
+	pthread_mutex_destroy(&drain->lock);
+	free(drain->rings);
+	free(drain);
+}
+
+struct ppb_drain *ppb_drain_open(void)
+{
+	struct ppb_drain *drain = calloc(1, sizeof(*drain));
+	sigset_t all, before;
+	int error;
+
+	if (!drain)
+		return NULL;
+	pthread_mutex_init(&drain->lock, NULL);
+	sem_init(&drain->started, 0, 0);
+	drain->samples.bound = SIZE_MAX;
+	drain->sideband.bound = SIDEBAND_BOUND;
+	drain->epoll = epoll_create1(EPOLL_CLOEXEC);
+	drain->ready = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	drain->ended = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	drain->quit = eventfd(0, EFD_CLOEXEC);
+	if ((drain->epoll | drain->ready | drain->ended | drain->quit) < 0)
+		error = errno;
+	else
+		error = -watch(drain, drain->quit, EPOLLIN, SOURCE_QUIT);
+	if (!error) {
+		/* Signals are for Python's threads. */
+		sigfillset(&all);
+		pthread_sigmask(SIG_SETMASK, &all, &before);
+		error = pthread_create(&drain->thread, NULL, run, drain);
+		pthread_sigmask(SIG_SETMASK, &before, NULL);
+	}
+	if (error) {
+		destroy(drain);
+		errno = error;
+		return NULL;
+	}
+	while (sem_wait(&drain->started))
+		;
+	return drain;
+}
+
+void ppb_drain_close(struct ppb_drain *drain)
+{
+	set_readable(drain->quit, true);
+	pthread_join(drain->thread, NULL);
+	ppb_drain_remove_rings(drain);
+	destroy(drain);
+}
+
+int ppb_drain_tid(struct ppb_drain *drain)
+{
+	return drain->tid;
+}
+
+int ppb_drain_ready_fd(struct ppb_drain *drain)
+{
+	return drain->ready;
+}
+
+int ppb_drain_ended_fd(struct ppb_drain *drain)
+{
+	return drain->ended;
+}
+
+int ppb_drain_add_ring(struct ppb_drain *drain, int fd, size_t size, int is_sideband)
+{
+	struct ring ring = { .mapped = size + getpagesize(), .fd = fd, .is_sideband = is_sideband }, *rings;
+	int error;
+
+	ring.page = mmap(NULL, ring.mapped, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (ring.page == MAP_FAILED)
+		return -errno;
+	pthread_mutex_lock(&drain->lock);
+	rings = realloc(drain->rings, (drain->ring_count + 1) * sizeof(ring));
+	if (rings)
+		drain->rings = rings;
+	error = rings ? watch(drain, fd, EPOLLIN | EPOLLET, SOURCE_RING) : -ENOMEM;
+	if (error)
+		munmap(ring.page, ring.mapped);
+	else
+		rings[drain->ring_count++] = ring;
+	pthread_mutex_unlock(&drain->lock);
+	return error;
+}
+
+void ppb_drain_remove_rings(struct ppb_drain *drain)
+{
+	pthread_mutex_lock(&drain->lock);
+	while (drain->ring_count) {
+		struct ring *ring = &drain->rings[--drain->ring_count];
+
+		epoll_ctl(drain->epoll, EPOLL_CTL_DEL, ring->fd, NULL);
+		munmap(ring->page, ring->mapped);
+	}
+	drain->count = NULL;
+	pthread_mutex_unlock(&drain->lock);
+}
+
+int ppb_drain_end_on(struct ppb_drain *drain, int fd, uint32_t events)
+{
+	return watch(drain, fd, events | EPOLLONESHOT, SOURCE_END);
+}
+
+void ppb_drain_end_at(struct ppb_drain *drain, const uint64_t *count, uint64_t limit)
+{
+	pthread_mutex_lock(&drain->lock);
+	drain->count = count;
+	drain->limit = limit;
+	pthread_mutex_unlock(&drain->lock);
+}
+
+void ppb_drain_set_ended(struct ppb_drain *drain, int ended)
+{
+	pthread_mutex_lock(&drain->lock);
+	set_ended(drain, ended);
+	publish(drain);
+	pthread_mutex_unlock(&drain->lock);
+}
+
+void ppb_drain_skip_own(struct ppb_drain *drain, uint32_t other_tid)
+{
+	pthread_mutex_lock(&drain->lock);
+	drain->skip_own = true;
+	drain->other_tid = other_tid;
+	pthread_mutex_unlock(&drain->lock);
+}
+
+void ppb_drain_flush(struct ppb_drain *drain, struct ppb_drain_counts *counts)
+{
+	pthread_mutex_lock(&drain->lock);
+	empty_rings(drain);
+	publish(drain);
+	*counts = drain->counts;
+	pthread_mutex_unlock(&drain->lock);
+}
+
+static void swap(struct queue *queue, char **data, size_t *size)
+{
+	struct buffer spare = queue->taken;
+
+	if (spare.size > queue->bound) /* it grew before there was a bound */
+		release(&spare);
+	spare.size = 0;
+	queue->taken = queue->filling;
+	queue->filling = spare;
+	*data = queue->taken.data;
+	*size = queue->taken.size;
+}
+
+void ppb_drain_take(struct ppb_drain *drain, size_t bound, struct ppb_batch *batch)
+{
+	*batch = (struct ppb_batch){ 0 };
+	pthread_mutex_lock(&drain->lock);
+	empty_rings(drain);
+	swap(&drain->sideband, &batch->sideband, &batch->sideband_size);
+	if (bound) {
+		drain->samples.bound = bound;
+		swap(&drain->samples, &batch->samples, &batch->samples_size);
+	}
+	publish(drain);
+	pthread_mutex_unlock(&drain->lock);
+}
+
+int ppb_await_handlers(void)
+{
+	/* This command waits for an RCU grace period, and handlers run inside a read-side section. */
+	return syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0) ? -errno : 0;
+}

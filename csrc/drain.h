@@ -1,0 +1,57 @@
+/* A thread that empties perf rings into a queue, without the GIL. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct ppb_drain;
+
+/* Valid until the next ppb_drain_take. */
+struct ppb_batch {
+	char *samples;
+	size_t samples_size;
+	char *sideband;
+	size_t sideband_size;
+};
+
+struct ppb_drain_counts {
+	uint64_t queued; /* samples that entered the queue */
+	uint64_t dropped; /* samples that the queue had no room for */
+	uint64_t own; /* samples of our own threads */
+	uint64_t throttled;
+	uint64_t sideband_dropped;
+	int ended;
+};
+
+/* Starts the thread. NULL, with errno, on failure. */
+struct ppb_drain *ppb_drain_open(void);
+void ppb_drain_close(struct ppb_drain *drain);
+int ppb_drain_tid(struct ppb_drain *drain);
+
+/* Readable while samples are queued, and for good once ended. */
+int ppb_drain_ready_fd(struct ppb_drain *drain);
+/* Readable for good once ended. */
+int ppb_drain_ended_fd(struct ppb_drain *drain);
+
+/* Maps an event's ring. A side-band ring's samples are nobody's, and are discarded. 0, or -errno. */
+int ppb_drain_add_ring(struct ppb_drain *drain, int fd, size_t size, int is_sideband);
+void ppb_drain_remove_rings(struct ppb_drain *drain);
+
+/* Ends when the descriptor reports `events` or hangs up. 0, or -errno. */
+int ppb_drain_end_on(struct ppb_drain *drain, int fd, uint32_t events);
+/* Ends when *count, which must outlive the drain, reaches the limit. */
+void ppb_drain_end_at(struct ppb_drain *drain, const uint64_t *count, uint64_t limit);
+void ppb_drain_set_ended(struct ppb_drain *drain, int ended);
+
+/* Discards the samples, which must open with ip, pid and tid, of the drain's thread and of `other_tid`. */
+void ppb_drain_skip_own(struct ppb_drain *drain, uint32_t other_tid);
+
+/* Empties the rings now, and reports. */
+void ppb_drain_flush(struct ppb_drain *drain, struct ppb_drain_counts *counts);
+
+/* Empties the rings and hands over the side-band records; unless `bound` is 0, the samples too, and from then on
+ * at most `bound` bytes of them wait. */
+void ppb_drain_take(struct ppb_drain *drain, size_t bound, struct ppb_batch *batch);
+
+/* Returns once every perf event handler that was running, on any CPU, has finished. 0, or -errno. */
+int ppb_await_handlers(void);

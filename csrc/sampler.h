@@ -1,0 +1,59 @@
+/* What the sampler's BPF code, the code that Python generates, and Python itself all read. */
+#pragma once
+
+#define PPB_WORDS 1024 /* for generated code's temporaries */
+#define PPB_MAX_FRAMES 127
+#define PPB_CHAIN_WORDS 130 /* a count, the frames and two context markers */
+#define PPB_MAX_BRANCHES 64
+#define PPB_GLOB_WORDS 4
+
+enum ppb_link { PPB_LINK_FILTER, PPB_LINK_PROGRAM };
+enum ppb_mode { PPB_MODE_ANY, PPB_MODE_USER, PPB_MODE_KERNEL };
+enum ppb_member { PPB_MEMBER_NOW = 1, PPB_MEMBER_FROM_EXEC };
+enum ppb_region { PPB_REGION_HEAP, PPB_REGION_STACK, PPB_REGION_VDSO, PPB_REGION_ANON };
+
+struct ppb_counters {
+	unsigned long long seen, kept, filtered, gated, consumed, lost, undecided;
+	unsigned long long ignored; /* not the target's, or past the limit */
+	unsigned long long unsignalled;
+	unsigned long long overflow_count, overflow_period; /* what a full table of counts had no room for */
+};
+
+struct ppb_count {
+	unsigned long long count, period, time, tid;
+};
+
+/*
+ * A glob as an automaton that reads a path backwards. Bit i of a state says that the last i items have matched.
+ * Bit i + 1 of accepts[byte] says that item i takes the byte, and bit i of stars that a star follows i items.
+ */
+struct ppb_glob {
+	unsigned long long id, whole_path;
+	unsigned long long stars[PPB_GLOB_WORDS], final[PPB_GLOB_WORDS];
+	unsigned long long accepts[256][PPB_GLOB_WORDS];
+};
+
+struct ppb_glob_walk {
+	unsigned long long state[PPB_GLOB_WORDS];
+	unsigned long long dentry, mount, left, done;
+	unsigned char name[256];
+};
+
+struct ppb_glob_answer {
+	unsigned long long glob, dentry, name, inode, matched;
+};
+
+/*
+ * One for each CPU, so nothing here needs an atomic: the kernel never runs a perf_event program inside another.
+ * Being a map's memory, it is also opaque to the verifier, which so has few states to tell apart.
+ */
+struct ppb_cpu {
+	struct ppb_counters counters;
+	unsigned long long zero, scalar;
+	unsigned long long file, file_offset;
+	unsigned long long words[PPB_WORDS];
+	unsigned long long chain[2 * PPB_CHAIN_WORDS];
+	struct ppb_glob_walk walk;
+	struct ppb_glob_answer answers[32];
+	unsigned long long payload[784]; /* on its way to the ring, or the key of a count */
+};
