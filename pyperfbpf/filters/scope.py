@@ -6,15 +6,18 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from pyperfbpf.errors import Error, printable, suggest
 from pyperfbpf.fields.data_src import CONSTANTS
 from pyperfbpf.fields.table import REGISTERS, spellings
 from pyperfbpf.filters.source import Fault, Span, quoted, shortened
-from pyperfbpf.filters.syntax import Name
+from pyperfbpf.filters.syntax import Name, String, Syntax
 from pyperfbpf.filters.tree import Mappings, Symbols
 
-LOADS = {f"{space}.u{bits}": (space, bits // 8) for space in ("raw", "mem") for bits in (8, 16, 32, 64)}
+_SPACES: tuple[Literal["raw", "mem"], ...] = ("raw", "mem")
+LOADS = {f"{space}.u{bits}": (space, bits // 8) for space in _SPACES for bits in (8, 16, 32, 64)}
+FUNCTIONS = ("log2", "signed", *LOADS)
 SEQUENCES = {"stack": "stack", "branch.from": "branches", "branch.to": "branches"}
 
 _USAGE = {
@@ -81,19 +84,21 @@ def event_indices(scope: Scope, name: str, span: Span) -> list[int]:
     return [index for index, event in enumerate(scope.events) if event == name]
 
 
-def comm_bytes(name: str, span: Span, *, literal: bool) -> bytes:
+def comm_bytes(name: str, source: Syntax) -> bytes:
     """A thread's name as the kernel holds it. A literal may spell a byte \\xNN, as we show it."""
     try:
         encoded = os.fsencode(name)
     except UnicodeEncodeError:
-        raise Fault(span, f"{quoted(name)} cannot be encoded as a thread's name") from None
-    if literal:
+        raise Fault(source.span, f"{quoted(name)} cannot be encoded as a thread's name") from None
+    if isinstance(source, String):
         encoded = _BYTE_ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), encoded)
     if b"\0" in encoded:
-        raise Fault(span, "a thread's name cannot hold a NUL byte")
+        raise Fault(source.span, "a thread's name cannot hold a NUL byte")
     if len(encoded) > _COMM_BYTES:
         cut = printable(os.fsdecode(encoded[:_COMM_BYTES]))
-        raise Fault(span, f"the kernel keeps only {_COMM_BYTES} bytes of a thread's name", f"Write '{cut}'.")
+        raise Fault(
+            source.span, f"the kernel keeps only {_COMM_BYTES} bytes of a thread's name", f"Write '{cut}'."
+        )
     return encoded
 
 

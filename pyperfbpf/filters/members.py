@@ -1,0 +1,154 @@
+"""Lowers `in` and `has`: sets, ranges, parameters and names become regions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pyperfbpf.filters import build, scope, syntax, tree
+from pyperfbpf.filters.params import too_many_members
+from pyperfbpf.filters.source import MAX_MEMBERS, MAX_TERMS, Fault, quoted
+from pyperfbpf.filters.syntax import Syntax, is_signed
+from pyperfbpf.filters.tree import Condition, Const
+from pyperfbpf.filters.values import Values, stray_string
+
+_Item = Syntax | int | str | range
+
+
+class Members:
+    def __init__(self, values: Values) -> None:
+        self._values = values
+        self._scope = values.scope
+        self._count = 0
+
+    def within(self, left: Syntax, right: Syntax) -> Condition:
+        subject = self._values.name(left)
+        if subject == "comm":
+            scope.require(self._scope, "comm", left.span)
+            names = self._strings(subject, right)
+            return tree.CommIn(frozenset(scope.comm_bytes(name, source) for name, source in names))
+        if subject == "event":
+            names = self._strings(subject, right)
+            indices = [i for name, at in names for i in scope.event_indices(self._scope, name, at.span)]
+            return tree.Member(tree.Read("event"), build.ranges((i, i + 1) for i in indices))
+        value, compare = self._values.lower(left), self._values.compare
+        regions, computed = self._regions(left, right)
+        terms: list[Condition] = [tree.Member(value, region) for region in regions]
+        for member in computed[: MAX_TERMS + 1]:  # enough for the check on size to refuse
+            if isinstance(member, syntax.Interval):
+                start, stop = member.operands
+                terms.append(tree.And((compare(">=", left, start), compare("<", left, stop))))
+            else:
+                terms.append(compare("==", left, member))
+        return build.join(tree.Or, terms)
+
+    def has(self, left: Syntax, right: Syntax) -> Condition:
+        sequence: Any = self._values.name(left)
+        if sequence not in scope.SEQUENCES:
+            cure = "For a single value, write `in`."
+            raise Fault(left.span, "only `stack`, `branch.from` and `branch.to` can come before `has`", cure)
+        scope.require(self._scope, scope.SEQUENCES[sequence], left.span)
+        regions, computed = self._regions(syntax.Name(left.span, "ip"), right)
+        if computed:
+            raise Fault(computed[0].span, "what follows `has` must be the same for every sample")
+        return build.join(tree.Or, (tree.Has(sequence, region) for region in regions))
+
+    def _items(self, node: Syntax) -> Iterator[tuple[_Item, Syntax]]:
+        """Each member of what follows `in` or `has`, and the node that it came from."""
+        if isinstance(node, syntax.Set):
+            for member in node.members:
+                yield from self._items(member)
+            return
+        items: Iterable[_Item] = (
+            self._values.params.members(node) if isinstance(node, syntax.Param) else [node]
+        )
+        for item in items:
+            self._count += 1
+            if self._count > MAX_MEMBERS:
+                raise too_many_members(node.span)
+            yield item.text if isinstance(item, syntax.String) else item, node
+
+    def _strings(self, subject: str, node: Syntax) -> Iterator[tuple[str, Syntax]]:
+        _expect_region(node)
+        for item, source in self._items(node):
+            if not isinstance(item, str):
+                raise _needs_string(subject, source)
+            yield item, source
+
+    def _regions(self, left: Syntax, node: Syntax) -> tuple[list[tree.Region], list[Syntax]]:
+        """The regions in what follows `in` or `has`, and the members that differ from sample to sample."""
+        _expect_region(node)
+        subject, signed = self._values.name(left), is_signed(left)
+        intervals: list[tuple[int, int]] = []
+        regions: list[tree.Region] = []
+        computed: list[Syntax] = []
+        for item, source in self._items(node):
+            member = self._member(item, source, subject, signed)
+            if isinstance(member, int | range):
+                start, stop = (member, member + 1) if isinstance(member, int) else (member.start, member.stop)
+                if start < 0 and not signed:
+                    self._values.allow_negative(left, source.span, ordered=isinstance(member, range))
+                intervals.append((start, stop))
+            elif member is None:
+                computed.append(source)
+            else:
+                regions.append(member)
+        if intervals or not (regions or computed):
+            regions.insert(0, build.ranges(intervals))
+        return regions, computed
+
+    def _member(
+        self, item: _Item, source: Syntax, subject: str, signed: bool
+    ) -> int | range | tree.Region | None:
+        """What a member stands for; None if that differs from sample to sample."""
+        if isinstance(item, int | range):
+            return item
+        if isinstance(item, str):
+            if subject != "cgroup":
+                raise stray_string(source.span)
+            return scope.cgroup_id(self._scope, item, source.span)
+        if isinstance(item, syntax.Call) and item.function.name in ("symbol", "mapping"):
+            return self._named_region(item)
+        if not isinstance(item, syntax.Interval):
+            return self._number(item, subject, signed)
+        if len(item.operands) > 2:
+            raise Fault(item.operators[1].span, "a range has two ends and no step")
+        start, stop = (self._number(end, subject, signed) for end in item.operands)
+        if start is None or stop is None:
+            return None
+        if start > stop:
+            raise Fault(item.span, "this range ends before it starts", "Write the lower end first.")
+        return range(start, stop)
+
+    def _number(self, node: Syntax, subject: str, signed: bool) -> int | None:
+        value = self._values.beside(node, subject)
+        if not isinstance(value, Const):
+            return None
+        return build.as_signed(value.value) if signed or self._values.is_negative(node) else value.value
+
+    def _named_region(self, node: syntax.Call) -> tree.Symbols | tree.Mappings:
+        kind, most = (tree.Symbols, 2) if node.function.name == "symbol" else (tree.Mappings, 1)
+        if not 1 <= len(node.arguments) <= most:
+            raise scope.misused(node.function, self._scope)
+        strings = []
+        for argument in node.arguments:
+            string = self._values.string(argument)
+            if not string or "\0" in string:
+                raise _needs_string(f"{node.function.name}()", argument)
+            strings.append(string)
+        region: tree.Symbols | tree.Mappings = kind(*strings)
+        scope.require_region(self._scope, region, node.span)
+        return region
+
+
+def _expect_region(node: Syntax) -> None:
+    if isinstance(node, syntax.Set | syntax.Interval | syntax.Param):
+        return
+    if not isinstance(node, syntax.Call) or node.function.name in scope.FUNCTIONS:
+        cure = "Write A..B, {1, 2, 8..16}, symbol('glob'), mapping('glob') or $name."
+        raise Fault(node.span, "expected a range or a set", cure)
+
+
+def _needs_string(subject: str, node: Syntax) -> Fault:
+    example = node.name if isinstance(node, syntax.Name) else "name"
+    return Fault(node.span, f"`{subject}` takes a name in quotes", f"Write {quoted(repr(example))}.")

@@ -1,0 +1,142 @@
+"""Lowers the numeric parts of a filter, and comparisons between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pyperfbpf.fields.data_src import CONSTANTS, LEVEL_NA, VALUES
+from pyperfbpf.fields.table import find_field
+from pyperfbpf.filters import build, syntax, tree
+from pyperfbpf.filters.params import Params
+from pyperfbpf.filters.scope import FUNCTIONS, LOADS, Scope, misused, require
+from pyperfbpf.filters.source import Fault, Span
+from pyperfbpf.filters.syntax import Syntax, is_signed
+from pyperfbpf.filters.tree import Condition, Const, Value
+
+
+class Values:
+    def __init__(self, scope: Scope, params: Params, condition: Callable[[Syntax], Condition]) -> None:
+        self.scope = scope
+        self.params = params
+        self._condition = condition
+        self._lowered: dict[int, Value] = {}
+
+    def lower(self, node: Syntax) -> Value:
+        """Each operand is lowered once, though a chain of comparisons uses it twice."""
+        if id(node) not in self._lowered:
+            self._lowered[id(node)] = self._lower(node)
+        return self._lowered[id(node)]
+
+    def compare(self, op: Any, left: Syntax, right: Syntax) -> Condition:
+        signed, ordered = is_signed(left) or is_signed(right), op not in ("==", "!=")
+        sides = []
+        for side, other in ((left, right), (right, left)):
+            value = self.beside(side, self.name(other))
+            if self.is_negative(side) and not signed:
+                self.allow_negative(other, side.span, ordered=ordered)
+            if ordered and self.name(side) == "mem_lvl" and self.name(other) != "na":
+                # "Not available" has the highest number but is no level: dividing by 0 makes it unknown.
+                value = tree.Binary("/", value, tree.Truth(tree.Compare("!=", value, Const(LEVEL_NA))))
+            sides.append(value)
+        return tree.Compare(op, sides[0], sides[1], signed and ordered)
+
+    def beside(self, node: Syntax, field: str) -> Value:
+        """A value that is compared with a field, which says what `na` is."""
+        if field in VALUES and self.name(node) == "na":
+            return Const(VALUES[field]["na"])
+        return self.lower(node)
+
+    def name(self, node: Syntax) -> str:
+        """The canonical spelling of a bare name; nothing for any other node."""
+        if not isinstance(node, syntax.Name) or (node.name == "event" and not self.scope.events):
+            return ""
+        field = find_field(node.name, self.scope.arch)
+        return field.name if field else node.name
+
+    def string(self, node: Syntax) -> str | None:
+        if isinstance(node, syntax.Param) and isinstance(value := self.params.single(node), str):
+            return value
+        return node.text if isinstance(node, syntax.String) else None
+
+    def is_negative(self, node: Syntax) -> bool:
+        """Whether a constant was written as a negative number."""
+        if isinstance(node, syntax.Param):
+            return isinstance(number := self.params.single(node), int) and number < 0
+        if not isinstance(node, syntax.Minus):
+            return False
+        return isinstance(value := self.lower(node), Const) and build.as_signed(value.value) < 0
+
+    def allow_negative(self, unsigned: Syntax, span: Span, *, ordered: bool) -> None:
+        """Beside an unsigned value, a negative number only makes sense as a pattern of 64 bits."""
+        if ordered or self._bits(self.lower(unsigned)) < 64:
+            cure = f"Write signed({self.name(unsigned) or '...'}) to compare it as a signed number."
+            raise Fault(span, "a negative number is compared with an unsigned value", cure)
+
+    def _lower(self, node: Syntax) -> Value:
+        if isinstance(node, syntax.Number):
+            return Const(node.value)
+        if isinstance(node, syntax.Name):
+            return self._named(node)
+        if isinstance(node, syntax.Call):
+            return self._call(node)
+        if isinstance(node, syntax.Minus):
+            return build.binary("-", Const(0), self.lower(node.operand))
+        if isinstance(node, syntax.Arithmetic):
+            return self._arithmetic(node)
+        if isinstance(node, syntax.Logic | syntax.Negation | syntax.Comparison):
+            return tree.Truth(self._condition(node))
+        if isinstance(node, syntax.Set | syntax.Interval):
+            raise Fault(
+                node.span, "a set or a range can only follow `in` or `has`", "For example: cpu in 0..4"
+            )
+        if isinstance(node, syntax.Param) and isinstance(number := self.params.single(node), int):
+            return build.constant(number)
+        raise stray_string(node.span)
+
+    def _named(self, node: syntax.Name) -> Value:
+        field = find_field(node.name, self.scope.arch)
+        if field and field.numeric:
+            require(self.scope, field.name, node.span)
+            return tree.Read(field.name)
+        if node.name in self.scope.columns:
+            return tree.Read(node.name)
+        if node.name in CONSTANTS:
+            return Const(CONSTANTS[node.name])
+        raise misused(node, self.scope)
+
+    def _call(self, node: syntax.Call) -> Value:
+        name = node.function.name
+        if len(node.arguments) != 1 or name not in FUNCTIONS:
+            raise misused(node.function, self.scope)
+        argument = self.lower(node.arguments[0])
+        if name == "log2":
+            return build.log2(argument)
+        if name == "signed":
+            return build.extend(argument, self._bits(argument))
+        space, size = LOADS[name]
+        require(self.scope, space, node.function.span)
+        return tree.Load(space, size, argument)
+
+    def _arithmetic(self, node: syntax.Arithmetic) -> Value:
+        result, signed = self.lower(node.operands[0]), is_signed(node.operands[0])
+        for operator, operand in zip(node.operators, node.operands[1:], strict=True):
+            signed |= is_signed(operand)
+            if signed and operator.kind in ("/", "%", ">>"):
+                problem = f"`{operator.kind}` is unsigned, so it would go wrong on a negative number"
+                raise Fault(operator.span, problem, "Leave out signed(), or apply it to the result.")
+            result = build.binary(operator.kind, result, self.lower(operand))
+        return result
+
+    def _bits(self, value: Value) -> int:
+        if isinstance(value, tree.Load):
+            return value.size * 8
+        field = find_field(value.name, self.scope.arch) if isinstance(value, tree.Read) else None
+        if field is None:
+            return 64
+        return self.scope.value_bits if field.name == "value" else field.bits
+
+
+def stray_string(span: Span) -> Fault:
+    cure = "Strings go with `comm` and `cgroup`, and in symbol() and mapping()."
+    return Fault(span, "expected a number, not a string", cure)
