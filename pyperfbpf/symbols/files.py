@@ -40,11 +40,12 @@ class OpenFile:
         return self._version() == self.version
 
 
-def open_file(path: str, dir_fd: int | None = None) -> OpenFile:
+def open_file(path: str, dir_fd: int | None = None, *, follow: bool = True) -> OpenFile:
     """Paths come from recordings, so never open a device or wait for a pipe."""
-    if "\0" in path or not stat.S_ISREG(os.stat(path, dir_fd=dir_fd).st_mode):
+    if "\0" in path or not stat.S_ISREG(os.stat(path, dir_fd=dir_fd, follow_symlinks=follow).st_mode):
         raise ElfError("not a regular file")
-    return OpenFile(os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=dir_fd))
+    flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow else os.O_NOFOLLOW)
+    return OpenFile(os.open(path, flags, dir_fd=dir_fd))
 
 
 def memory_file(contents: bytes) -> OpenFile:
@@ -81,6 +82,10 @@ def is_anonymous(path: str) -> bool:
     return path.startswith(_ANONYMOUS)
 
 
+def may_be_generated(path: str) -> bool:
+    return is_anonymous(path) or path.startswith("/memfd:")
+
+
 def is_file(path: str) -> bool:
     return path.startswith("/") and not is_anonymous(path)
 
@@ -89,9 +94,9 @@ def plain_path(path: str) -> str:
     return path.removesuffix(_DELETED)
 
 
-def mapped_at(mapping: Mmap) -> float:
-    """When a mapping of this boot was made, in the time of file stamps; now, if that is not known."""
-    return time.time() - (time.monotonic() - mapping.time / 1e9 if mapping.time else 0)
+def wall_time(monotonic: int) -> float:
+    """A record's time, of this boot, on the clock of file stamps; now, if it has none."""
+    return time.time() - (time.monotonic() - monotonic / 1e9 if monotonic else 0)
 
 
 def paths_in_process(mapping: Mmap) -> Iterator[str]:
@@ -116,7 +121,7 @@ def open_mapped(mapping: Mmap, live: bool, written: float | None = None) -> Open
                 if same_build(mapping.build_id, elf.build_id):
                     return file
             elif live:
-                if status.st_ino == mapping.inode and status.st_mtime <= mapped_at(mapping):
+                if status.st_ino == mapping.inode and status.st_mtime <= wall_time(mapping.time):
                     return file
             elif mapping.inode in (0, status.st_ino) and (written is None or status.st_ctime <= written):
                 return file

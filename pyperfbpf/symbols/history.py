@@ -112,7 +112,7 @@ class History:
 
     def _pin(self, mapping: Mmap) -> Mmap:
         """Holds a mapping's file open, and gives the record the build id that the kernel did not."""
-        if files.is_anonymous(mapping.path) or mapping.path.startswith("/memfd:"):
+        if files.may_be_generated(mapping.path):
             self._pin_jit_folder(mapping.pid)
         if not files.is_file(mapping.path):
             return mapping

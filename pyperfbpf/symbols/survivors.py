@@ -5,12 +5,12 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Optional
+from typing import TypeAlias
 
 from pyperfbpf.perf.sideband import CgroupName, Comm, Exit, Fork, Mmap, Sideband
 
 #: A process's mappings, newest first. A child shares its parent's links, so a fork costs nothing.
-_Chain = Optional[tuple[Mmap, "_Chain"]]
+_Chain: TypeAlias = "tuple[Mmap, _Chain] | None"
 
 
 def survivors(records: Iterable[Sideband]) -> list[Sideband]:

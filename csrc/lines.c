@@ -1,0 +1,177 @@
+#include "lines.h"
+
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+enum { DEEPEST_SCOPE = 512 };
+
+struct ppb_lines {
+	Dwarf *own, *shared;
+};
+
+struct search {
+	const uint64_t *addresses;
+	int64_t count;
+	const char *folder;
+	Dwarf_Files *files;
+	struct ppb_place *places;
+	int64_t used, room;
+	bool failed;
+};
+
+/* Read, not mapped: a mapped file that someone rebuilds would kill us with SIGBUS. */
+static Dwarf *read_dwarf(int fd)
+{
+	Elf *elf = elf_begin(fd, ELF_C_READ, NULL);
+	Dwarf *dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
+	if (dwarf)
+		elf_cntl(elf, ELF_C_FDDONE);
+	else
+		elf_end(elf);
+	return dwarf;
+}
+
+static void end_dwarf(Dwarf *dwarf)
+{
+	Elf *elf = dwarf_getelf(dwarf);
+	dwarf_end(dwarf);
+	elf_end(elf);
+}
+
+struct ppb_lines *ppb_lines_open(int fd, int shared_fd)
+{
+	elf_version(EV_CURRENT);
+	struct ppb_lines *lines = calloc(1, sizeof(*lines));
+	if (!lines || !(lines->own = read_dwarf(fd))) {
+		free(lines);
+		return NULL;
+	}
+	if (shared_fd >= 0 && (lines->shared = read_dwarf(shared_fd)))
+		dwarf_setalt(lines->own, lines->shared);
+	return lines;
+}
+
+void ppb_lines_close(struct ppb_lines *lines)
+{
+	end_dwarf(lines->own);
+	end_dwarf(lines->shared);
+	free(lines);
+}
+
+static void add(struct search *search, struct ppb_place place)
+{
+	if (search->used == search->room) {
+		int64_t room = 2 * search->room + 256;
+		struct ppb_place *places = realloc(search->places, room * sizeof(*places));
+		if (!places) {
+			search->failed = true;
+			return;
+		}
+		search->places = places;
+		search->room = room;
+	}
+	place.folder = search->folder;
+	search->places[search->used++] = place;
+}
+
+static const char *text_of(Dwarf_Die *die, int name)
+{
+	Dwarf_Attribute attribute;
+	return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
+}
+
+static bool number_of(Dwarf_Die *die, int name, Dwarf_Word *number)
+{
+	Dwarf_Attribute attribute;
+	return !dwarf_formudata(dwarf_attr(die, name, &attribute), number);
+}
+
+static struct ppb_place describe(struct search *search, Dwarf_Die *die, enum ppb_place_kind kind, int64_t index)
+{
+	struct ppb_place place = { .index = index, .kind = kind };
+	Dwarf_Word number;
+	if (kind == PPB_PLACE_LINE) {
+		Dwarf_Line *line = dwarf_getsrc_die(die, search->addresses[index]);
+		place.file = dwarf_linesrc(line, NULL, NULL);
+		dwarf_lineno(line, &place.line);
+		return place;
+	}
+	if (!(place.name = text_of(die, DW_AT_linkage_name)) && !(place.name = text_of(die, DW_AT_MIPS_linkage_name)))
+		place.name = text_of(die, DW_AT_name);
+	if (number_of(die, DW_AT_call_file, &number))
+		place.file = dwarf_filesrc(search->files, number, NULL, NULL);
+	if (number_of(die, DW_AT_call_line, &number))
+		place.line = number;
+	return place;
+}
+
+static int64_t first_from(const struct search *search, uint64_t address)
+{
+	int64_t low = 0, high = search->count;
+	while (low < high) {
+		int64_t middle = (low + high) / 2;
+		if (search->addresses[middle] < address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static void add_covered(struct search *search, Dwarf_Die *die, enum ppb_place_kind kind)
+{
+	Dwarf_Addr base, start, end;
+	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;) {
+		if (!start) /* code that the linker threw away */
+			continue;
+		for (int64_t i = first_from(search, start); i < search->count && search->addresses[i] < end; i++)
+			add(search, describe(search, die, kind, i));
+	}
+}
+
+static void walk(struct search *search, Dwarf_Die *parent, int depth, bool covered)
+{
+	Dwarf_Die die;
+	if (depth > DEEPEST_SCOPE || dwarf_child(parent, &die))
+		return;
+	do {
+		int tag = dwarf_tag(&die);
+		int64_t before = search->used;
+		bool inside = covered;
+		if (tag == DW_TAG_subprogram) {
+			add_covered(search, &die, PPB_PLACE_FUNCTION);
+			inside = search->used > before;
+		} else if (tag == DW_TAG_inlined_subroutine) {
+			if (!covered)
+				continue;
+			add_covered(search, &die, PPB_PLACE_INLINE);
+		}
+		/* A function that covers nothing may still hold a nested function or a lambda that does. */
+		walk(search, &die, depth + 1, inside);
+	} while (!dwarf_siblingof(&die, &die));
+}
+
+int64_t ppb_lines_find(struct ppb_lines *lines, const uint64_t *addresses, int64_t count,
+		       struct ppb_place **places)
+{
+	struct search search = { .addresses = addresses, .count = count };
+	Dwarf_CU *unit = NULL;
+	Dwarf_Die die;
+	/* Units are asked for their own ranges, as clang writes no .debug_aranges. */
+	while (!dwarf_get_units(lines->own, unit, &unit, NULL, NULL, &die, NULL)) {
+		int64_t before = search.used;
+		if (die.addr) {
+			search.folder = text_of(&die, DW_AT_comp_dir);
+			add_covered(&search, &die, PPB_PLACE_LINE);
+		}
+		if (search.used == before)
+			continue;
+		if (dwarf_getsrcfiles(&die, &search.files, NULL))
+			search.files = NULL;
+		walk(&search, &die, 0, false);
+	}
+	*places = search.places;
+	return search.failed ? -1 : search.used;
+}

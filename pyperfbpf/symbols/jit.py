@@ -1,0 +1,81 @@
+"""Names of generated code, from the /tmp/perf-PID.map files that runtimes write for perf."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from pyperfbpf.fields.store import Array
+from pyperfbpf.perf.sideband import Comm, Fork, Mmap
+from pyperfbpf.symbols import files
+from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.spaces import Spaces
+
+_LINE = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) +(?:0x)?([0-9a-fA-F]{1,16}) +(.+?)\r?\n", re.MULTILINE)
+MODULE = "[jit]"
+_CLOCK_SLACK = 0.1  # seconds by which a file's stamp may lag
+
+
+def map_path(pid: int) -> str:
+    return f"/tmp/perf-{pid}.map"
+
+
+class JitMap:
+    """Where lines overlap, the last one holds: a map tells no times."""
+
+    def __init__(self, history: History, pid: int) -> None:
+        self.entries = [
+            Mmap(0, 0, 0, int(start, 16), int(size, 16), 0, name.decode(errors="surrogateescape"), 0)
+            for start, size, name in _LINE.findall(_read(history, pid))
+        ]
+        self._spaces = Spaces(self.entries)
+
+    def find(self, addresses: Array) -> Array:
+        """An index into `entries` for each address, or -1."""
+        return self._spaces.find(np.full(len(addresses), len(self.entries) - 1), addresses)
+
+
+def generated_names(history: History, pid: int, maker: int, addresses: Array) -> list[str | None]:
+    """A forked child runs code that only the map of the process that mapped it, `maker`, lists."""
+    names: list[str | None] = [None] * len(addresses)
+    for owner in dict.fromkeys((pid, maker)):
+        if None in names:
+            jit = JitMap(history, owner)
+            found = jit.find(addresses).tolist()
+            names = [
+                n or (jit.entries[i].path if i >= 0 else None) for n, i in zip(names, found, strict=True)
+            ]
+    return names
+
+
+def _read(history: History, pid: int) -> bytes:
+    if not history.live and history.machine.host not in (None, os.uname().nodename):
+        return b""
+    with suppress(OSError):
+        if place := history.jit_folders.get(pid):
+            file = files.open_file(f"perf-{place[1]}.map", place[0].fd, follow=False)
+        else:
+            file = files.open_file(map_path(pid), follow=False)
+        birth = history.derived(_births).get(pid) if history.live else None
+        # Nobody removes these files, so one may be left from an earlier process with the same id.
+        if birth is None or os.fstat(file.fd).st_mtime >= files.wall_time(birth) - _CLOCK_SLACK:
+            with open(file.fd, "rb", closefd=False) as stream:
+                return stream.read()
+    return b""
+
+
+def _births(history: History) -> dict[int, int]:
+    return {
+        record.pid: record.time
+        for record in reversed(history.records())
+        if record.time
+        and (
+            (isinstance(record, Fork)
+            and record.pid != record.parent_pid)
+            or (isinstance(record, Comm)
+            and record.exec)
+        )
+    }

@@ -1,0 +1,213 @@
+"""`symbol()` and `mapping()` for samples that are already recorded."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pyperfbpf.errors import UsageError, printable, suggest
+from pyperfbpf.fields.store import Array, Mask
+from pyperfbpf.perf.sideband import Mmap, Sideband
+from pyperfbpf.symbols import files, jit
+from pyperfbpf.symbols.binary import Binary
+from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.kernel import Part, kernel_parts
+from pyperfbpf.symbols.lookup import glob_matcher, matching_entries, path_matcher, readable_names
+from pyperfbpf.symbols.sources import Sources
+from pyperfbpf.symbols.spaces import Spaces, all_spaces, code_spaces, groups
+from pyperfbpf.symbols.table import SymbolTable
+
+_SPECIAL = re.compile(r"\[(heap|stack|anon|vdso|vvar|vvar_vclock|vsyscall|uprobes|sigpage|vectors)\]")
+_ALWAYS_POSSIBLE = ("[heap]", "[stack]", "[anon]", "[vdso]")
+_KERNEL_HALF = np.uint64(2**63)
+
+
+def _label(path: str) -> str:
+    return "[anon]" if path == "//anon" or path.startswith("[anon:") else path
+
+
+def _mapping_matcher(glob: str) -> Callable[[str], bool]:
+    if _SPECIAL.fullmatch(glob):
+        return lambda path: _label(path) == glob
+    matches = path_matcher(glob)
+    return lambda path: _label(path).startswith("/") and matches(path)
+
+
+def in_mappings(history: History, glob: str, pid: Array, time: Array, address: Array) -> tuple[Mask, Mask]:
+    """Whether each address is inside, and whether that is unknown because its process is."""
+    spaces = history.derived(all_spaces)
+    matching = set(filter(_mapping_matcher(glob), {m.path for m in spaces.mappings if m}))
+    chosen = np.array([*(m is not None and m.path in matching for m in spaces.mappings), False])
+    states = spaces.states(pid, time)
+    return chosen[spaces.find(states, address)], (states < 0) & (address < _KERNEL_HALF)
+
+
+def check_mappings(history: History, glob: str) -> None:
+    mappings = [m for m in history.derived(all_spaces).mappings if m]
+    paths = {mapping.path for mapping in mappings}
+    if any(map(_mapping_matcher(glob), paths)):
+        return
+    if glob in _ALWAYS_POSSIBLE and not all(map(files.is_code, mappings)):
+        return
+    names = {_label(p) if "/" in glob else os.path.basename(_label(p)) for p in map(files.plain_path, paths)}
+    advice = suggest(glob, names) or suggest(glob, {re.sub(r"(?<=\.so).*", "*", name) for name in names})
+    if not advice and mappings and all(map(files.is_code, mappings)):
+        advice = " It has only mappings of code: record with the field `addr` (-d) to have those of data too."
+    raise UsageError(f"no mapping in this recording matches `{printable(glob)}`.{advice}")
+
+
+class _Image(NamedTuple):
+    """A binary as one process loaded it."""
+
+    code: Mmap
+    binary: Binary
+    bias: int
+
+
+def _code(history: History, file: str | None) -> Iterator[Mmap]:
+    matches = path_matcher(file or "*")
+    mappings = [m for m in history.derived(code_spaces).mappings if m]
+    paths = {path for path in {m.path for m in mappings} if matches(path)}
+    return (mapping for mapping in mappings if mapping.path in paths)
+
+
+def _images(history: History, file: str | None) -> tuple[dict[Mmap, _Image], set[Mmap]]:
+    """The mappings of code that can be read, and those of files that cannot."""
+    sources, images, unreadable = Sources(history), {}, set()
+    for mapping in _code(history, file):
+        if found := sources.locate(mapping):
+            images[mapping] = _Image(mapping, *found)
+        elif files.is_file(mapping.path) and not files.may_be_generated(mapping.path):
+            unreadable.add(mapping)
+    return images, unreadable
+
+
+def _within(entries: Array, addresses: Array) -> Mask:
+    """`entries` are sorted by start, and may overlap."""
+    reach = np.append(np.uint64(0), np.maximum.accumulate(entries["end"]))
+    inside: Mask = addresses < reach[np.searchsorted(entries["start"], addresses, "right")]
+    return inside
+
+
+def _kernel(history: History, file: str | None) -> list[Part]:
+    matches = glob_matcher(file or "*")
+    return [part for part in kernel_parts(history) if matches(part.name)]
+
+
+def _jit_maps(history: History, file: str | None) -> Iterator[jit.JitMap]:
+    if file in (None, jit.MODULE):
+        pids = {m.pid for m in _code(history, None) if files.may_be_generated(m.path)}
+        yield from (jit.JitMap(history, pid) for pid in pids)
+
+
+def in_symbols(
+    history: History, glob: str, file: str | None, pid: Array, time: Array, address: Array
+) -> tuple[Mask, Mask]:
+    """Whether each address is inside, and whether that is unknown because its process or its file is."""
+    images, unreadable = _images(history, file)
+    entries = {
+        binary: matching_entries(binary.symbols, glob) for binary in {i.binary for i in images.values()}
+    }
+    images = {mapping: image for mapping, image in images.items() if len(entries[image.binary])}
+    inside = _in_images(history, images, entries, pid, time, address)
+
+    code = history.derived(code_spaces)
+    states = code.states(pid, time)
+    changes = code.find(states, address)
+    unknown = np.array([*(m in unreadable for m in code.mappings), False])[changes]
+    unknown |= (states < 0) & (address < _KERNEL_HALF)
+    if file in (None, jit.MODULE):
+        inside |= _in_generated(history, glob, code, changes, pid, address)
+    if not images and not inside.any() and len(rows := np.flatnonzero(address >= _KERNEL_HALF)):
+        for part in _kernel(history, file):
+            own = rows[(address[rows] >= part.start) & (address[rows] < part.end)]
+            unknown[own] = part.symbols is None
+            if part.symbols:
+                inside[own] = _within(
+                    matching_entries(part.symbols, glob), address[own] - np.uint64(part.bias)
+                )
+    return inside, unknown & ~inside
+
+
+def _in_images(
+    history: History, images: dict[Mmap, _Image], entries: dict[Binary, Array], pid: Array, time: Array,
+    address: Array,
+) -> Mask:  # fmt: skip
+    """Variables are found from their binary's code, so that they need no mappings of data."""
+    inside = np.zeros(len(address), bool)
+    by_span: dict[Mmap, _Image] = {}
+    records: list[Sideband] = []
+    for record in history.records():
+        if not isinstance(record, Mmap):
+            records.append(record)
+        elif image := images.get(record):
+            found = entries[image.binary]
+            low, high = int(found["start"][0]), int(found["end"].max())
+            span = record._replace(start=(low + image.bias) % 2**64, length=high - low)
+            by_span[span] = image
+            records.append(span)
+    spans, actual = Spaces(records), history.derived(all_spaces)
+    changes = spans.find(spans.states(pid, time), address)
+    candidates = np.flatnonzero(changes >= 0)
+    for change, members in groups(changes[candidates]):
+        mapping = spans.mappings[change]
+        assert mapping
+        image, rows = by_span[mapping], candidates[members]
+        rows = rows[_within(entries[image.binary], address[rows] - np.uint64(image.bias))]
+        # A library may have been closed since, and its addresses given to something else.
+        states = actual.states(pid[rows], time[rows])
+        owners = actual.find(states, address[rows])
+        code_owners = actual.find(states, np.full(len(rows), image.code.start, np.uint64))
+        for owner, some in groups(owners):
+            there = actual.mappings[owner] if owner >= 0 else None
+            if there is None or there.path == image.code.path or there.time <= image.code.time:
+                inside[rows[some]] = True
+            elif files.is_anonymous(there.path):
+                in_bss = address[rows[some]] - np.uint64(image.bias) >= np.uint64(_end_of_file(image.binary))
+                inside[rows[some]] = in_bss & (code_owners[some] != owner)
+    return inside
+
+
+def _end_of_file(binary: Binary) -> int:
+    return min(max(segment.address + segment.file_size for segment in binary.segments), 2**64 - 1)
+
+
+def _in_generated(
+    history: History, glob: str, code: Spaces, changes: Array, pid: Array, address: Array
+) -> Mask:
+    inside, matches = np.zeros(len(address), bool), glob_matcher(glob)
+    makers = np.array(
+        [*(m.pid if m and files.may_be_generated(m.path) else 0 for m in code.mappings), 0], "u8"
+    )
+    rows = np.flatnonzero(makers[changes])
+    for pair, members in groups(pid[rows].astype(np.uint64) << np.uint64(32) | makers[changes[rows]]):
+        distinct, which = np.unique(address[rows[members]], return_inverse=True)
+        names = jit.generated_names(history, pair >> 32, pair & 0xFFFFFFFF, distinct)
+        inside[rows[members]] = np.array([name is not None and matches(name) for name in names])[which]
+    return inside
+
+
+def check_symbols(history: History, glob: str, file: str | None) -> None:
+    images, unreadable = _images(history, file)
+    tables: list[SymbolTable] = [binary.symbols for binary in {image.binary for image in images.values()}]
+    if any(len(matching_entries(table, glob)) for table in tables):
+        return
+    generated = {entry.path for jit_map in _jit_maps(history, file) for entry in jit_map.entries}
+    kernel = [part.symbols for part in _kernel(history, file) if part.symbols]
+    if any(map(glob_matcher(glob), generated)) or any(len(matching_entries(table, glob)) for table in kernel):
+        return
+    if file and not (tables or unreadable or kernel or generated):
+        names = {m.path if "/" in file else os.path.basename(m.path) for m in _code(history, None)}
+        raise UsageError(
+            f"no program or library in this recording matches `{printable(file)}`.{suggest(file, names)}"
+        )
+    advice = suggest(glob, generated.union(*map(readable_names, tables or kernel)))
+    if paths := sorted({printable(mapping.path) for mapping in unreadable}):
+        more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
+        advice += f" These files are gone or have changed since: {', '.join(paths[:3])}{more}."
+    where = f"`{printable(file)}`" if file else "this recording's files"
+    raise UsageError(f"no symbol in {where} matches `{printable(glob)}`.{advice}")

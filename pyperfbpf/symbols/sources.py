@@ -1,0 +1,86 @@
+"""Which binary is behind each mapping of a history: the one that ran, or none."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from pyperfbpf._native import ffi
+from pyperfbpf.perf.sideband import Mmap
+from pyperfbpf.symbols import debugfiles, files, procfs
+from pyperfbpf.symbols.binary import Binary
+from pyperfbpf.symbols.elf import Elf, same_build
+from pyperfbpf.symbols.files import Identity, OpenFile
+from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.kernel import same_kernel
+
+VDSO = "[vdso]"
+
+
+class Sources:
+    """Made anew for each question, so that a file which has changed since the last one is noticed."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._found: dict[Identity, Binary | None] = {}
+
+    def locate(self, mapping: Mmap) -> tuple[Binary, int] | None:
+        """A mapping of code's binary, and its bias."""
+        if mapping.path == VDSO and mapping.start < 2**32:  # a 32-bit process has another vdso than ours
+            return None
+        key = files.identity(mapping)
+        if key not in self._found:
+            self._found[key] = self._binary(self._history.derived(_first_mappings).get(key, mapping))
+        binary = self._found[key]
+        bias = binary.bias(mapping) if binary else None
+        return None if binary is None or bias is None else (binary, bias)
+
+    def _binary(self, mapping: Mmap) -> Binary | None:
+        history, key = self._history, files.identity(mapping)
+        # These must not refer to the history: in a cycle, it would hold its descriptors until a collection.
+        reopen: Callable[[], OpenFile | None]
+        if mapping.path == VDSO:
+            reopen = partial(_open_vdso, mapping.build_id, same_kernel(history))
+        elif files.is_file(mapping.path):
+            at_home = history.machine.host in (None, os.uname().nodename)
+            if not (mapping.build_id or at_home or history.live):
+                return None
+            reopen = partial(_open_file, mapping, history.pins.get(key), history.live, history.written)
+        else:
+            return None
+        known: Binary | None = history.binaries.get(key)
+        if known and (mapping.build_id or mapping.path == VDSO):
+            return known
+        if known:
+            file = reopen()
+            return known if file and file.version == known.version else None
+        with suppress(OSError):
+            root = f"/proc/{mapping.pid}/root" if history.live else ""
+            binary = history.binaries[key] = Binary(reopen, files.plain_path(mapping.path), root)
+            return binary
+        return None
+
+
+def _first_mappings(history: History) -> dict[Identity, Mmap]:
+    code = (r for r in reversed(history.records()) if isinstance(r, Mmap) and files.is_code(r))
+    return {files.identity(mapping): mapping for mapping in code}
+
+
+def _open_file(mapping: Mmap, pin: OpenFile | None, live: bool, written: float | None) -> OpenFile | None:
+    if not mapping.build_id and pin:
+        old_enough = os.fstat(pin.fd).st_mtime <= files.wall_time(mapping.time)
+        return pin if pin.unchanged() and old_enough else None
+    if pin and pin.unchanged():
+        return pin
+    return files.open_mapped(mapping, live, written) or debugfiles.copy_of_binary(mapping.build_id)
+
+
+def _open_vdso(build_id: bytes, same_kernel: bool) -> OpenFile | None:
+    for ours in procfs.mappings(os.getpid()):
+        if ours.path == VDSO:
+            file = files.memory_file(ffi.buffer(ffi.cast("char *", ours.start), ours.length)[:])
+            if same_build(build_id, Elf(file.fd).build_id) if build_id else same_kernel:
+                return file
+    return debugfiles.copy_of_binary(build_id)

@@ -1,0 +1,152 @@
+"""From samples to named stacks. Each distinct stack is walked once, and each distinct address named once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pyperfbpf._native import ffi, lib
+from pyperfbpf.fields.store import Array, Mask, Ragged, Store
+from pyperfbpf.symbols import chains, files, jit
+from pyperfbpf.symbols.binary import Binary, Place
+from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.kernel import kernel_parts
+from pyperfbpf.symbols.sources import Sources
+from pyperfbpf.symbols.spaces import Spaces, code_spaces, groups, pointer
+from pyperfbpf.symbols.unwind import unwind
+
+#: struct ppb_site
+_SITE = np.dtype([("address", "u8"), ("mapping", "i4"), ("pid", "u4"), ("returns", "u8")])
+_UNKNOWN: list[Place] = [(None, None, None)]
+
+
+class Frame(NamedTuple):
+    """One function on a stack. An inlined one has the address of its caller. What is unknown is None."""
+
+    address: int
+    symbol: str | None
+    module: str | None
+    file: str | None
+    line: int | None
+
+
+@dataclass(frozen=True)
+class Stacks:
+    ids: Array  # each sample's row of `stacks`
+    stacks: Ragged  # indices into `frames`, leaf first
+    frames: list[Frame]
+    truncated: Mask  # by stack: its outermost callers are missing
+
+
+def resolve_stacks(store: Store, history: History, *, lines: bool = True) -> Stacks:
+    """A sample without a call chain has its `ip` alone. Without `lines` no DWARF is read, so no inlines."""
+    store = unwind(store, history)
+    rows = chains.rows_of(store, "callchain", np.uint64)
+    if not rows.lengths.all():
+        leaves, bare = chains.leaves(store), rows.lengths == 0
+        rows = Ragged(
+            np.concatenate([rows.data, leaves.data]),
+            np.where(bare, len(rows.data) + leaves.starts, rows.starts),
+            np.where(bare, leaves.lengths, rows.lengths),
+        )
+    return _resolve(store, rows, history, lines)
+
+
+def resolve_leaves(store: Store, history: History, *, lines: bool = False) -> Stacks:
+    """Each sample's `ip`, as one frame unless `lines` brings in inlined ones."""
+    return _resolve(store, chains.leaves(store), history, lines)
+
+
+def _resolve(store: Store, rows: Ragged, history: History, lines: bool) -> Stacks:
+    spaces = history.derived(code_spaces)
+    states = chains.states_of(store, spaces)
+    ids, firsts = _distinct_chains(rows, states)
+    rows = rows[firsts]
+    entries, depths, sites = _distinct_sites(rows, states[firsts], spaces)
+    truncated = (depths >= chains.frame_limit(store)) | chains.marked_truncated(rows)
+
+    named: list[tuple[str | None, list[Place]]] = [(None, _UNKNOWN)] * len(sites)
+    for members, module, places in _name_sites(sites, spaces, history, lines):
+        for member, place in zip(members.tolist(), places, strict=True):
+            named[member] = module, place
+    frames = [
+        Frame(address, symbol, module, file, line)
+        for address, (module, places) in zip(sites["address"].tolist(), named, strict=True)
+        for symbol, file, line in places
+    ]
+    bounds = np.append(0, np.cumsum(depths))
+    if len(frames) > len(sites):
+        entries, bounds = _expand(entries, bounds, np.array([len(places) for _, places in named], np.int32))
+    return Stacks(ids, Ragged(entries, bounds[:-1], np.diff(bounds)), frames, truncated)
+
+
+def _distinct_chains(rows: Ragged, states: Array) -> tuple[Array, Array]:
+    ids, firsts = np.empty((2, len(states)), np.int64)
+    c_rows, _keep = chains.for_c(rows)
+    count = lib.ppb_distinct_chains(c_rows, *(pointer("int64_t", array) for array in (states, ids, firsts)))
+    if count < 0:
+        raise MemoryError
+    return ids, firsts[:count]
+
+
+def _distinct_sites(rows: Ragged, states: Array, spaces: Spaces) -> tuple[Array, Array, Array]:
+    entries, depths = np.empty(rows.lengths.sum(), np.int32), np.empty(len(states), np.int64)
+    private = [m is not None and files.may_be_generated(m.path) for m in spaces.mappings]
+    c_rows, _keep = chains.for_c(rows)
+    out = ffi.new("struct ppb_site **")
+    count = lib.ppb_distinct_sites(
+        c_rows, pointer("int64_t", states), spaces.tree, pointer("uint32_t", spaces.pids), private,
+        pointer("int32_t", entries), pointer("int64_t", depths), out,
+    )  # fmt: skip
+    sites = ffi.gc(out[0], lib.free)
+    if count < 0:
+        raise MemoryError
+    return entries[: depths.sum()], depths, np.frombuffer(ffi.buffer(sites, count * _SITE.itemsize)[:], _SITE)
+
+
+def _expand(entries: Array, bounds: Array, widths: Array) -> tuple[Array, Array]:
+    """Puts the run of `widths[site]` frames in place of each site."""
+    counts = widths[entries]
+    before = np.append(0, np.cumsum(counts, dtype=np.int64))
+    first_frame = np.cumsum(widths, dtype=np.int32) - widths
+    # The sum is small, so it is right even if its parts wrap around.
+    expanded = np.repeat(first_frame[entries] - before[:-1].astype(np.int32), counts)
+    expanded += np.arange(len(expanded), dtype=np.int32)
+    return expanded, before[bounds]
+
+
+def _name_sites(
+    sites: Array, spaces: Spaces, history: History, lines: bool
+) -> Iterator[tuple[Array, str, list[list[Place]]]]:
+    """Some sites at a time, with their module and places. A later answer replaces an earlier one."""
+    addresses = sites["address"] - sites["returns"]
+    sources = Sources(history)
+    in_binaries: defaultdict[Binary, list[tuple[Array, int]]] = defaultdict(list)
+    generated: defaultdict[tuple[int, int], list[Array]] = defaultdict(list)
+    for change, members in groups(sites["mapping"]):
+        mapping = spaces.mappings[change] if change >= 0 else None
+        if change == lib.PPB_SITE_KERNEL:
+            for part in kernel_parts(history):
+                inside = members[(addresses[members] >= part.start) & (addresses[members] < part.end)]
+                names: list[str | None] = [None] * len(inside)
+                if part.symbols:
+                    names = part.symbols.names_at(addresses[inside] - np.uint64(part.bias))
+                yield inside, part.name, [[(name, None, None)] for name in names]
+        elif mapping and (found := sources.locate(mapping)):
+            in_binaries[found[0]].append((members, found[1]))
+        elif mapping and files.may_be_generated(mapping.path):
+            for pid, own in groups(sites["pid"][members]):
+                generated[pid, mapping.pid].append(members[own])
+        elif mapping:
+            yield members, files.plain_path(mapping.path), [_UNKNOWN] * len(members)
+    for binary, parts in in_binaries.items():
+        in_file = np.concatenate([addresses[members] - np.uint64(bias) for members, bias in parts])
+        yield np.concatenate([members for members, _ in parts]), binary.path, binary.places(in_file, lines)
+    for (pid, maker), pieces in generated.items():
+        members = np.concatenate(pieces)
+        names = jit.generated_names(history, pid, maker, addresses[members])
+        yield members, jit.MODULE, [[(name, None, None)] for name in names]
