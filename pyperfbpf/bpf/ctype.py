@@ -87,6 +87,9 @@ class _Number:
         names = (name for name, number in self._shape_.enumerators.items() if number == self.value)
         return next(names, repr(self.value))
 
+    def __bytes__(self) -> bytes:
+        return bytes(_memory(self))  # or bytes() would take the number for a length
+
     def __format__(self, specification: str) -> str:
         return format(self.value, specification) if specification else repr(self)
 

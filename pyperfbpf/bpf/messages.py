@@ -48,8 +48,10 @@ def libbpf_messages() -> Iterator[list[str]]:
         lib.ppb_messages_end()
         for level, message in take_pieces(pieces):
             text = message.decode(errors="backslashreplace").removeprefix("libbpf: ").rstrip()
-            logger.log(_LEVELS[level], "%s", text)
-            if _LEVELS[level] == logging.WARNING:
+            # A ring buffer that declares its records' type always needs that second try.
+            severity = logging.DEBUG if text.endswith("Retrying without BTF.") else _LEVELS[level]
+            logger.log(severity, "%s", text)
+            if severity == logging.WARNING:
                 warnings.append(text)
 
 

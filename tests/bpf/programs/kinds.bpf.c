@@ -55,7 +55,7 @@ struct value current;
 typedef char comm[16];
 
 MAP(structs, HASH, struct key, struct value, 4, 0);
-MAP(numbers, HASH, __u64, __u64, 400000, BPF_F_NO_PREALLOC);
+MAP(numbers, HASH, __u64, __u64, 1 << 10, BPF_F_NO_PREALLOC);
 MAP(names, HASH, comm, __u32, 4, 0);
 MAP(recent, LRU_HASH, __u32, __u32, 1024, 0);
 MAP(array, ARRAY, __u32, __s64, 8, 0);

@@ -1,0 +1,3 @@
+from setuptools import setup
+
+setup(bpf_objects=["workingset/touch.bpf.c"])
