@@ -65,13 +65,13 @@ def bindings():
 class BuildExtension(build_ext):
     def run(self):
         check_tools()
-        super().run()
         package = Path(self.get_ext_fullpath("pyperfbpf._native")).parent
         for source in BPF_SOURCES:
             try:
                 builder.compile_bpf(source, package / f"{source.stem}.o", flags=WARNINGS)
             except builder.BpfError as error:
                 sys.exit(f"pyperfbpf: {error}")
+        super().run()
 
     def build_extension(self, extension):
         generated = Path(self.build_temp, "_native.c")

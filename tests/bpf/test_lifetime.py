@@ -12,6 +12,8 @@ import pytest
 
 from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.errors import UsageError
+from pyperfbpf.perf.attr import Attr, Flag, Type
+from pyperfbpf.perf.syscall import open_event
 from tests.bpf.objects import image, run
 
 
@@ -114,15 +116,22 @@ def still_in_kernel(ids):
     return left
 
 
-def test_a_thousand_rounds_leave_nothing():
+@pytest.fixture
+def event():
+    fd = open_event(Attr(Type.SOFTWARE, period=1_000_000, flags=Flag.DISABLED), 0, -1)
+    yield fd
+    os.close(fd)
+
+
+def test_a_thousand_rounds_leave_nothing(event):
     ids = set()
 
     def one_round(note=False):
         with BpfObject(image("cycle"), constants={"step": 2}) as bpf:
-            bpf.programs["idle"].attach()  # left for close() to detach
+            bpf.programs["idle"].attach_perf_event(event)  # left for close() to detach
             run(bpf)
             assert bpf.globals.totals[0] == bpf.maps["counts"].view()[0] == bpf.maps["counts"][0] == 2
-            assert [event.total for event in bpf.maps["events"]] == [2]
+            assert [record.total for record in bpf.maps["events"]] == [2]
             assert len(list(bpf.maps["counts"].items())) == 1
             if note:
                 ids.update(*map(kernel_ids, (*bpf.maps.values(), *bpf.programs.values())))

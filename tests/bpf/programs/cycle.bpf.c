@@ -35,7 +35,7 @@ int run(void)
     return bpf_ringbuf_output(&events, &event, sizeof event, 0);
 }
 
-SEC("raw_tp/task_rename")
+SEC("perf_event")
 int idle(void)
 {
     return 0;
