@@ -13,7 +13,7 @@ from pyperfbpf.fields.read import absent, either, read_field
 from pyperfbpf.fields.store import Array, Mask, Store
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.build import OPERATORS
-from pyperfbpf.filters.regions import Regions, Verdict
+from pyperfbpf.filters.regions import Regions, Verdict, times_of
 from pyperfbpf.symbols.history import History
 
 #: Samples at a time: few enough for the intermediate arrays to stay in the cache.
@@ -62,8 +62,7 @@ def read_comm(store: Store, history: History) -> tuple[Array, Mask | None]:
     """Threads' names as the kernel read them or, failing that, as the side-band records tell them."""
     if "comm" in store.arrays:
         return store.flat("comm"), absent(store, "comm")
-    time = store.flat("time") if "time" in store.arrays else np.zeros(store.length, np.uint64)
-    names, missing = history.comm(store.flat("pid"), store.flat("tid"), time)
+    names, missing = history.comm(store.flat("pid"), store.flat("tid"), times_of(store))
     return names, either(missing, absent(store, "tid"))
 
 

@@ -10,11 +10,14 @@ from pyperfbpf.fields import ragged
 from pyperfbpf.fields.read import absent, either
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.filters import tree
+from pyperfbpf.symbols.chains import FIRST_MARKER, frame_limit, marked_truncated
 from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.regions import in_mappings, in_symbols
+from pyperfbpf.symbols.spaces import END_OF_TIME
+from pyperfbpf.symbols.unwind import unwind
 
 _FEW_BOUNDS = 16  # up to here, comparing with each is quicker than a binary search
-_FIRST_MARKER = np.uint64((1 << 64) - 4095)  # PERF_CONTEXT_MAX
-_MOST_FRAMES = 127
+_ITEMS = 1 << 22  # frames or branches at a time
 
 
 class Verdict(NamedTuple):
@@ -42,14 +45,7 @@ class Regions:
         """Each sample of the store has `repeats` of the values, in order."""
         if isinstance(region, tree.Ranges):
             return Verdict(self._in_ranges(region, values), None)
-        from pyperfbpf.symbols.regions import in_mappings, in_symbols
-
-        pid = np.repeat(store.flat("pid"), repeats)
-        time = (
-            np.repeat(store.flat("time"), repeats)
-            if "time" in store.arrays
-            else np.zeros(len(pid), np.uint64)
-        )
+        pid, time = np.repeat(store.flat("pid"), repeats), np.repeat(times_of(store), repeats)
         values = np.broadcast_to(values, pid.shape)
         if isinstance(region, tree.Symbols):
             return Verdict.unless(*in_symbols(self.history, region.glob, region.file, pid, time, values))
@@ -57,13 +53,14 @@ class Regions:
 
     def has(self, node: tree.Has, store: Store) -> Verdict:
         name = "callchain" if node.sequence == "stack" else "branches"
+        store = unwind(store, self.history) if node.sequence == "stack" else store
         sequences = store.ragged(name)
         found, unknown = np.zeros(store.length, np.bool_), np.zeros(store.length, np.bool_)
-        for rows in ragged.slices(sequences):
+        for rows in ragged.slices(sequences, _ITEMS):
             items = ragged.flatten(sequences[rows])
             if node.sequence == "stack":
-                items = _call_sites(items)
-                unknown[rows] = (items.lengths == 0) | (items.lengths >= _MOST_FRAMES)
+                unfinished, items = marked_truncated(items), _call_sites(items)
+                unknown[rows] = unfinished | (items.lengths == 0) | (items.lengths >= frame_limit(store))
                 addresses = items.data
             else:
                 addresses = items.data["source" if node.sequence == "branch.from" else "target"]
@@ -85,6 +82,15 @@ class Regions:
         return inside
 
 
+def times_of(store: Store) -> Array:
+    """A sample without a time sees its process as it was at the end."""
+    latest = np.uint64(END_OF_TIME)
+    if "time" not in store.arrays:
+        return np.full(store.length, latest)
+    missing = absent(store, "time")
+    return store.flat("time") if missing is None else np.where(missing, latest, store.flat("time"))
+
+
 def _count(marks: Mask, rows: Ragged) -> Array:
     """The marked items in each row, of rows that lie end to end."""
     before = np.concatenate(([0], np.cumsum(marks)))
@@ -94,7 +100,7 @@ def _count(marks: Mask, rows: Ragged) -> Array:
 
 def _call_sites(chains: Ragged) -> Ragged:
     """Call chains without markers. A return address steps back into its call, which may end a function."""
-    is_frame = chains.data < _FIRST_MARKER
+    is_frame = chains.data < FIRST_MARKER
     is_return = np.roll(is_frame, 1)
     is_return[chains.starts[chains.lengths > 0]] = False
     lengths = _count(is_frame, chains)

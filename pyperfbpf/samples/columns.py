@@ -19,6 +19,7 @@ from pyperfbpf.filters.parser import parse
 from pyperfbpf.filters.syntax import is_signed
 from pyperfbpf.samples.offline import scope_of
 from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.stacks import resolve_stacks
 
 
 class Column(NamedTuple):
@@ -92,8 +93,6 @@ def _decode(names: Array) -> Array:
 
 def _stacks(store: Store, history: History) -> Array:
     """A tuple of frames for each sample. Samples with the same stack share it."""
-    from pyperfbpf.symbols.stacks import resolve_stacks
-
     resolved = resolve_stacks(store, history)
     frames, stacks = _objects(resolved.frames), resolved.stacks
     distinct = _objects(tuple(frames[stacks.row(i)]) for i in range(len(stacks.starts)))

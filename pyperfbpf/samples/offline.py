@@ -13,8 +13,10 @@ from pyperfbpf.filters import tree
 from pyperfbpf.filters.scope import Scope
 from pyperfbpf.perf.attr import Attr, Type
 from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.regions import check_mappings, check_symbols
 
 _CGROUP_ROOTS = ("/sys/fs/cgroup/unified", "/sys/fs/cgroup")
+_FOUND_FROM = {"comm": {"pid", "tid"}, "stack": {"user_regs", "user_stack"}}
 _PERF_OPTIONS = {
     "addr": "-d",
     "data_src": "-d",
@@ -55,7 +57,7 @@ def refusal(store: Store, name: str) -> str | None:
             'Filter with it while recording, or record it as a column: fields=["mem.u64(addr)"].'
         )
     field = fields_of(store.machine.arch)[name]
-    if is_recorded(store, field) or (name == "comm" and "tid" in store.arrays):
+    if is_recorded(store, field) or (name in _FOUND_FROM and _FOUND_FROM[name] <= store.arrays.keys()):
         return None
     if "overflow" in store.arrays:
         return f"`{name}` is not a key of these counts\nAdd it to count_by."
@@ -82,8 +84,6 @@ def _value_bits(store: Store) -> int:
 
 
 def _check_region(store: Store, history: History, region: tree.Symbols | tree.Mappings) -> None:
-    from pyperfbpf.symbols.regions import check_mappings, check_symbols
-
     if "pid" not in store.arrays:
         raise UnknownName("names cannot be looked up in samples that have no `pid`")
     if isinstance(region, tree.Symbols):

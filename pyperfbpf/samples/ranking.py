@@ -10,6 +10,7 @@ import numpy as np
 from pyperfbpf.fields.store import Array, Store
 from pyperfbpf.samples.columns import Column
 from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.stacks import resolve_leaves, resolve_stacks
 
 UNKNOWN = "[unknown]"  # perf's word for a symbol or module without a name
 
@@ -28,8 +29,6 @@ def group(column: Column) -> tuple[Array, Array]:
 
 def group_by_name(store: Store, history: History, attribute: str) -> tuple[Array, Array]:
     """As `group`, by the "symbol" or the "module" of the place where each sample was taken."""
-    from pyperfbpf.symbols.stacks import resolve_leaves, resolve_stacks
-
     resolved = resolve_leaves(store, history) if "ip" in store.arrays else resolve_stacks(store, history)
     stacks = resolved.stacks
     names = [

@@ -8,12 +8,13 @@ PAGE = """\
 # Fields
 
 Each field is a name in [filters](filters.md), and a column that `fields=[...]` or `--fields` records.
-`pyperfbpf list fields` prints them. A field that the event can never give is an error before the target starts.
+`pyperfbpf list fields` prints them. A field that the event can never give is an error before the target
+starts.
 
-A sample can lack a field in the cases under "missing when". The value is then unknown to a filter, masked in its
-column and `None` in a row. The rule is the same in the kernel and on recordings. A column is a masked array whenever
-its field can be missing for the event, even if no sample lacks it. In a file with several events, a field that one of
-them did not record is missing in that event's samples.
+A sample can lack a field in the cases under "missing when". The value is then unknown to a filter, masked in
+its column and `None` in a row. The rule is the same in the kernel and on recordings. A column is a masked
+array whenever its field can be missing for the event, even if no sample lacks it. In a file with several
+events, a field that one of them did not record is missing in that event's samples.
 
 ## General
 
@@ -31,33 +32,37 @@ The entries are named tuples, with `None` for what is not known. The `event` col
 
 ## Memory accesses
 
-These are the parts of `data_src`, under perf's names. "Not available" is the value `na`, so they are never missing.
+These are the parts of `data_src`, under perf's names. "Not available" is the value `na`, so they are never
+missing.
 
 {memory}
 
-`mem_dtlb` and `mem_blk` are sets of bits, and `==` compares the whole set: `mem_dtlb & any_miss` finds every miss.
-Ivy Bridge, and IBS under Linux 6.1, set only the older level bits. `mem_lvl` and `mem_remote` then come from those,
-and a level that was only missed gives `na`.
+`mem_dtlb` and `mem_blk` are sets of bits, and `==` compares the whole set: `mem_dtlb & any_miss` finds every
+miss. Ivy Bridge, and IBS under Linux 6.1, set only the older level bits. `mem_lvl` and `mem_remote` then come
+from those, and a level that was only missed gives `na`.
 
 ## Registers
 
-`reg.NAME` is a `uint64`: the register when the sample was taken. In a sample taken in the kernel, it is the kernel's.
+`reg.NAME` is a `uint64`: the register when the sample was taken. In a sample taken in the kernel, it is the
+kernel's.
 
 {registers}
 
 ## AMD IBS
 
-`ibs_op//` and `ibs_fetch//` give these. The decoders are tested against registers published from real machines. Those
-include no branch op, invalid RIP or Zen 5 record, so those cases follow the kernel's driver and are untried on hardware.
-Bits without a name are reached through `raw`, which is a `u32` of capabilities and then the 64-bit registers.
+`ibs_op//` and `ibs_fetch//` give these. The decoders are tested against registers published from real
+machines. Those include no branch op, invalid RIP or Zen 5 record, so those cases follow the kernel's driver
+and are untried on hardware. Bits without a name are reached through `raw`, which is a `u32` of capabilities
+and then the 64-bit registers.
 
 {ibs}
 
-Errata 1238 and 1293 apply to family 19h below model 10h (Zen 3 servers). There, 1293 voids its fields for software
-prefetches and for misses without a miss buffer, and a fetch's page size follows the table of erratum 1347. For a
-recording, the CPU is the one that its header names.
+Errata 1238 and 1293 apply to family 19h below model 10h (Zen 3 servers). There, 1293 voids its fields for
+software prefetches and for misses without a miss buffer, and a fetch's page size follows the table of erratum
+1347. For a recording, the CPU is the one that its header names.
 
-`ibs.data_src` is AMD's own number, whose meaning changed with Zen 4. `mem_lvl` means the same on every generation.
+`ibs.data_src` is AMD's own number, whose meaning changed with Zen 4. `mem_lvl` means the same on every
+generation.
 
 | `ibs.data_src` | before Zen 4 | from Zen 4 |
 |---|---|---|

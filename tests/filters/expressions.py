@@ -71,12 +71,16 @@ def as_signed(value, bits):
 
 
 class Generator:
-    """`widths` gives the bits of each field. Constants lie near the values in `rows`, so terms split them."""
+    """`widths` gives the bits of each field. Constants lie near the values in `rows`, so terms split them.
 
-    def __init__(self, seed, rows, widths):
+    With `memory`, the address of the rows' "raw" bytes, loads are mem.* instead of raw.*.
+    """
+
+    def __init__(self, seed, rows, widths, memory=None):
         self.random = random.Random(seed)
         self.rows = rows
         self.widths = widths
+        self.memory = memory
         self.params = {}
 
     def condition(self, depth=3):
@@ -146,12 +150,17 @@ class Generator:
         size = self.random.choice([1, 2, 4, 8])
         offset = self.value(depth) if self.random.random() < 0.3 else self._number(self.random.randrange(20))
 
+        if self.memory:
+            offset = self._binary("&", offset, self._number(31))
+
         def meaning(row):
             at = offset.meaning(row)
             if at is None or at + size > len(row["raw"]):
                 return None
             return int.from_bytes(row["raw"][at : at + size], "little")
 
+        if self.memory:
+            return Expression(f"mem.u{size * 8}({self.memory} + {offset.at(ATOM)})", ATOM, meaning)
         return Expression(f"raw.u{size * 8}({offset.at(OR)})", ATOM, meaning)
 
     def _comparison(self, depth):
