@@ -7,28 +7,28 @@ import fnmatch
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from pyperfbpf.errors import TargetError, UsageError, printable, suggest
+from pyperfbpf.live.entry_points import COLD, PARTS, without
 from pyperfbpf.live.gate_exits import CATCHER, JUMPERS, UNWINDERS, exits, landings
 from pyperfbpf.live.machine_code import MachineCode
 from pyperfbpf.live.uprobes import Site
 from pyperfbpf.symbols.elf import Elf
+from pyperfbpf.symbols.files import plain_path
 from pyperfbpf.symbols.lookup import Symbol, find_symbols, program_files, symbol_names
 
 if TYPE_CHECKING:
     from pyperfbpf.live.place import Place
 
 _MOST_FUNCTIONS = 64
-_COLD = re.compile(r"\.cold(\.\d+)?\]?$")  # entered by a jump, in the middle of a call
-_CLONES = (".constprop.*", ".isra.*", ".part.*", ".lto_priv.*", ".llvm.*")
 
 
 def inside_sites(function: str, binary: str | None, place: Place) -> list[Site]:
     """The ways out come before the ways in, so that none is missed while a running target is being probed."""
     files = _files(binary, place)
-    symbols = _functions(function, files, _CLONES)
+    symbols = _functions(function, files, COLD)
     gated = list(dict.fromkeys(symbol.path for symbol in symbols))
     leaves, entries = [], []
     for path in gated:
@@ -53,10 +53,7 @@ def inside_sites(function: str, binary: str | None, place: Place) -> list[Site]:
 
 def between_sites(start: str, stop: str, binary: str | None, place: Place) -> list[Site]:
     files = _files(binary, place)
-    whole = tuple(
-        clone for clone in _CLONES if clone != ".part.*"
-    )  # a call may enter both a part and its head
-    starts, stops = _functions(start, files, whole), _functions(stop, files, whole)
+    starts, stops = _functions(start, files, PARTS), _functions(stop, files, PARTS)
     if {(s.path, s.offset) for s in starts} & {(s.path, s.offset) for s in stops}:
         raise UsageError(
             f"`{printable(start)}` and `{printable(stop)}` are the same code, so the gate would close as it "
@@ -89,22 +86,23 @@ def _files(binary: str | None, place: Place) -> list[str]:
 
 def _name(path: str) -> str:
     """A running process's files may be reached through links in /proc."""
-    return os.path.basename(os.readlink(path) if path.startswith("/proc/") and os.path.islink(path) else path)
+    linked = path.startswith("/proc/") and os.path.islink(path)
+    return os.path.basename(plain_path(os.readlink(path)) if linked else path)
 
 
-def _functions(glob: str, files: list[str], clones: tuple[str, ...]) -> list[Symbol]:
+def _functions(glob: str, files: list[str], unwanted: re.Pattern[str]) -> list[Symbol]:
     """With the copies that a compiler makes of them, and only one of each function's aliases."""
-    symbols = [symbol for suffix in ("", *clones) for symbol in find_symbols(glob + suffix, files)]
-    functions = {(s.path, s.offset): s for s in symbols if s.is_function and not _COLD.search(s.name)}
+    symbols = find_symbols(glob, files)
+    functions = {(s.path, s.offset): s for s in symbols if s.is_function}
     if len(functions) > _MOST_FUNCTIONS:
         raise TargetError(
             f"`{printable(glob)}` matches {len(functions):,} functions, and a gate takes at most "
             f"{_MOST_FUNCTIONS}. Name the outermost: what they call is inside too."
         )
-    if functions:
-        return list(functions.values())
+    if entries := without(unwanted, list(functions.values())):
+        return entries
     if symbols:
-        raise TargetError(f"`{printable(glob)}` is not a function, so no thread can enter it.")
+        raise TargetError(f"`{printable(glob)}` is not a function, so no call can enter it.")
     where = printable(_name(files[0])) + (" or its libraries" if len(files) > 1 else "")
     advice = " It may be inlined or stripped; if it is in a file that is loaded or run later, pass binary=."
     hint = suggest(glob, symbol_names(files)) or advice
@@ -113,16 +111,19 @@ def _functions(glob: str, files: list[str], clones: tuple[str, ...]) -> list[Sym
 
 def _landing_sites(files: list[str], gated: list[str], pid: int | None) -> list[Site]:
     """Every process maps the C library, so it is probed in the target alone."""
-    sites = []
-    for name in (*JUMPERS, *UNWINDERS, CATCHER):
-        for symbol in find_symbols(name, list(dict.fromkeys(files))):
+
+    def sites(names: tuple[str, ...], find: Callable[[MachineCode, int], set[int]]) -> Iterator[Site]:
+        symbols = [symbol for name in names for symbol in find_symbols(name, dict.fromkeys(files))]
+        for symbol in without(PARTS, symbols):
             with _code(symbol.path) as code:
-                depth = 2 if name in JUMPERS else 0
-                for address in (
-                    {symbol.address} if name == CATCHER else landings(code, [symbol.address], depth)
-                ):
-                    sites += _leave(code, symbol.path, address, None if symbol.path in gated else pid, name)
-    return sites
+                for address in find(code, symbol.address):
+                    yield from _leave(
+                        code, symbol.path, address, None if symbol.path in gated else pid, symbol.name
+                    )
+
+    jumps = sites(JUMPERS, lambda code, address: landings(code, [address], depth=2))
+    throws = list(sites(UNWINDERS, lambda code, address: landings(code, [address])))
+    return [*jumps, *(throws or sites((CATCHER,), lambda _, address: {address}))]
 
 
 def _leave(code: MachineCode, path: str, address: int, pid: int | None, function: str) -> list[Site]:

@@ -84,6 +84,6 @@ def _ptrace(request: int, pid: int, data: int) -> None:
     if ffi.errno == errno.EPERM:
         raise PrivilegeError(
             "to find a symbol in a command we hold it with ptrace as it starts, which is refused. Run "
-            "outside strace and gdb, check kernel.yama.ptrace_scope, or watch an address or a running process."
+            "outside strace and gdb, check kernel.yama.ptrace_scope, or watch a running process."
         )
     raise TargetError(f"cannot hold the command as it starts: {os.strerror(ffi.errno)}.")

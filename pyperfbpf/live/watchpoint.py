@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, SupportsIndex
 
 from pyperfbpf.errors import EventError, PrivilegeError, TargetError, printable, suggest
+from pyperfbpf.live.entry_points import PARTS, without
 from pyperfbpf.live.loading import held_after_loading, load_bias
 from pyperfbpf.perf.events import Event, breakpoint_event
 from pyperfbpf.symbols.lookup import Symbol, find_symbols, symbol_names
@@ -87,6 +88,8 @@ class Watchpoint:
     def _find(self, name: str, files: list[str]) -> Symbol:
         """The first file that defines it wins, as it does for the dynamic loader."""
         found = find_symbols(name, files)
+        if not PARTS.search(name):
+            found = without(PARTS, found)
         if not found:
             advice = " It may be stripped, thread-local, or in a library that is loaded later."
             hint = suggest(name, symbol_names(files)) or advice
