@@ -10,13 +10,13 @@ from pyperfbpf.fields import ragged
 from pyperfbpf.fields.read import absent, either
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.filters import tree
+from pyperfbpf.filters.bounds import Bounds
 from pyperfbpf.symbols.chains import FIRST_MARKER, frame_limit, marked_truncated
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.regions import in_mappings, in_symbols
 from pyperfbpf.symbols.spaces import END_OF_TIME
 from pyperfbpf.symbols.unwind import unwind
 
-_FEW_BOUNDS = 16  # up to here, comparing with each is quicker than a binary search
 _ITEMS = 1 << 22  # frames or branches at a time
 
 
@@ -39,7 +39,7 @@ class Regions:
 
     def __init__(self, history: History) -> None:
         self.history = history
-        self._bounds: dict[int, Array] = {}
+        self._bounds: dict[int, Bounds] = {}
 
     def contains(self, region: tree.Region, values: Array, store: Store, repeats: Array | int = 1) -> Verdict:
         """Each sample of the store has `repeats` of the values, in order."""
@@ -72,14 +72,8 @@ class Regions:
 
     def _in_ranges(self, region: tree.Ranges, values: Array) -> Mask:
         if id(region) not in self._bounds:
-            self._bounds[id(region)] = np.array(region.bounds, np.uint64)
-        bounds = self._bounds[id(region)]
-        if len(bounds) > _FEW_BOUNDS:
-            return (np.searchsorted(bounds, values, "right") & 1).astype(np.bool_)
-        inside = np.zeros(len(values), np.bool_)
-        for bound in bounds:
-            inside ^= values >= bound
-        return inside
+            self._bounds[id(region)] = Bounds(region.bounds)
+        return self._bounds[id(region)].contain(values)
 
 
 def times_of(store: Store) -> Array:

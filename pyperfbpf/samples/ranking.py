@@ -16,10 +16,16 @@ UNKNOWN = "[unknown]"  # perf's word for a symbol or module without a name
 
 
 def group(column: Column) -> tuple[Array, Array]:
-    """A column's distinct values, and each sample's index into them. Those without get the key None."""
+    """Keys that cover a column's values, and each sample's index into them. A missing one's is None."""
     values = column.values
     if values.dtype == object:
         keys, index = _group_objects(values.tolist())
+    elif values.dtype.kind == "U":  # threads' names are few, and slow to sort
+        keys = np.unique(values[np.append(True, values[1:] != values[:-1])[: len(values)]])
+        index = np.searchsorted(keys, values)
+    elif values.dtype.kind == "u" and len(values) and (span := int(np.ptp(values))) < len(values):
+        lowest = values.min()
+        keys, index = np.arange(span + 1).astype(values.dtype) + lowest, (values - lowest).astype(np.intp)
     else:
         keys, index = np.unique(values, return_inverse=True)
     if column.missing is None or not column.missing.any():

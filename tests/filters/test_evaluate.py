@@ -156,3 +156,26 @@ def test_cgroups_by_their_recorded_paths():
 def test_what_a_recording_cannot_know(expression, message):
     with pytest.raises(FilterError, match=message):
         numbered(ip=[1], pid=[0]).where(expression, {"buffer": bytearray(8)})
+
+
+@pytest.mark.parametrize("span", [2**7, 2**30, 2**64 - 2**20, 2**64])
+@pytest.mark.parametrize("open_end", [False, True])
+def test_large_sets_at_every_bound(span, open_end):
+    rng = random.Random(span)
+    bounds = sorted({2**64 - 1 - rng.randrange(span) for _ in range(60)})
+    bounds = bounds[: len(bounds) // 2 * 2 - open_end] + [2**64] * open_end
+    spans = [range(*pair) for pair in zip(bounds[::2], bounds[1::2], strict=True)]
+    values = [
+        0,
+        1,
+        2**63,
+        *((bound + step) % 2**64 for bound in bounds for step in (-(2**50), -1, 0, 1, 2**14)),
+    ]
+    expected = [i for i, value in enumerate(values) if any(value in span for span in spans)]
+    assert kept(numbered(ip=values), "ip in $set", {"set": spans}) == expected
+
+
+def test_a_stack_that_could_not_be_unwound_to_its_end_is_cut_off():
+    samples = numbered(callchain=[[USER, 7, 8], [USER, 7, 8, USER], [USER, 100, USER]])
+    assert kept(samples, "stack has {100}") == [2]
+    assert kept(samples, "not stack has {100}") == [0]
