@@ -16,6 +16,7 @@ GUEST = "PYPERFBPF_GUEST" in os.environ
 
 FEATURES = {
     "profiling": VERSION >= (6, 1),
+    "too_old": VERSION < (6, 1),
     # bpf_cast_to_kern_ctx
     "kfunc": VERSION >= (6, 2),
     # IBS events of one task

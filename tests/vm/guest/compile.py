@@ -30,7 +30,7 @@ def main(tool, *arguments):
         "arguments": list(arguments),
         "cwd": os.getcwd(),
         "files": private_files(arguments),
-        "stdin": sys.stdin.buffer.read() if "-" in arguments[-1:] or "-x" in arguments else b"",
+        "stdin": sys.stdin.buffer.read() if "-" in arguments else b"",
     }
     with open(job, "wb") as file:
         file.write(marshal.dumps(request))

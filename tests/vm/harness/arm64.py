@@ -38,12 +38,11 @@ def sysroot():
 
 
 def build_extension(checkout):
-    """Puts the extension and the BPF objects, built for arm64, in a copy of the checkout."""
+    """Adds the extension for arm64 to a copy of the checkout. The BPF objects serve both architectures."""
     root = sysroot()
-    libraries = f"{root}/usr/lib/aarch64-linux-gnu"
     environment = {
         "CC": "aarch64-linux-gnu-gcc",
-        "LDSHARED": f"aarch64-linux-gnu-gcc -shared -L{libraries}",
+        "LDSHARED": f"aarch64-linux-gnu-gcc -shared --sysroot={root}",
         "CFLAGS": f"-I{root}/usr/include/python3.11 -idirafter {root}/usr/include",
         "SETUPTOOLS_EXT_SUFFIX": ".cpython-311-aarch64-linux-gnu.so",
     }

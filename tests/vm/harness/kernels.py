@@ -12,7 +12,18 @@ from tests.vm.harness.cache import SetupError, cached, run
 
 _PMU = Path(__file__).parent.parent / "pmu"
 _MODULES = ("virtio_pci", "9pnet_virtio", "9p")
-_BUILD_TOOLS = ("make", "dash", "bash", "coreutils", "sed", "grep", "findutils", "diffutils", "mawk")
+_BUILD_TOOLS = (
+    "make",
+    "binutils",
+    "dash",
+    "bash",
+    "coreutils",
+    "sed",
+    "grep",
+    "findutils",
+    "diffutils",
+    "mawk",
+)
 _BUILD_ENVIRONMENT = {"PATH": "/usr/bin:/usr/sbin"}
 
 
@@ -73,11 +84,11 @@ def replay_module(row):
 
     def build(folder):
         shutil.copytree(_PMU, root / digest, dirs_exist_ok=True)
-        for needed in ("dev", "tmp"):
+        for needed in ("dev", "proc", "tmp"):
             (root / needed).mkdir(exist_ok=True)
         make = ["make", "-C", f"/usr/src/linux-headers-{release}", f"M=/{digest}", "modules"]
         make.append("CONFIG_DEBUG_INFO_BTF_MODULES=")
-        enter = 'mount --rbind /dev "$0/dev" && exec chroot "$0" "$@"'
+        enter = 'mount --rbind /dev "$0/dev" && mount --rbind /proc "$0/proc" && exec chroot "$0" "$@"'
         run("unshare", "--map-root-user", "--mount", "sh", "-c", enter, root, *make, env=_BUILD_ENVIRONMENT)
         shutil.copy(root / digest / "replay.ko", folder)
         shutil.rmtree(root / digest)

@@ -58,7 +58,7 @@ def _command_line(row, initramfs, exchange):
         argv = ["qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a72", "-smp", "3"]
         options = "console=ttyAMA0"
     else:
-        argv = ["qemu-system-x86_64", "-cpu", f"{_X86_CPU},model={row.cpu_model}", "-smp", "3"]
+        argv = ["qemu-system-x86_64", "-cpu", f"{_X86_CPU},model={row.cpu_model}", "-smp", "3,maxcpus=24"]
         options = "console=ttyS0 possible_cpus=24"
     argv += ["-accel", "kvm" if row.arch == "amd64" and _has_kvm() else "tcg"]
     argv += ["-m", "3G", "-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"]

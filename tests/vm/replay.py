@@ -1,0 +1,81 @@
+"""Records for the replay PMUs (pmu/record.h), and ways to play them."""
+
+import os
+import struct
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyperfbpf as pb
+from tests.support import workload
+
+_LAYOUT = struct.Struct("<IIQII9Q5Q96Q")
+_PMUS = ("ibs_op", "ibs_fetch", "cpu")
+
+
+@dataclass(frozen=True)
+class Record:
+    pmu: str
+    in_user: bool = True
+    data_src: int = 0
+    caps: int = 0
+    registers: tuple = ()
+    #: How many of the registers are in the raw data, if not all.
+    count: int | None = None
+    ip: int = 0
+    addr: int = 0
+    weight: int = 0
+    txn: int = 0
+    #: (source, target, flags)
+    branches: tuple = ()
+
+    @property
+    def present(self):
+        return self.registers[: self.count]
+
+    @property
+    def raw(self):
+        return struct.pack(f"<I{len(self.present)}Q", self.caps, *self.present)
+
+    def __bytes__(self):
+        return _LAYOUT.pack(
+            *(_PMUS.index(self.pmu), self.in_user, self.data_src, self.caps, len(self.present)),
+            *_padded(self.registers, 9),
+            *(self.ip, self.addr, self.weight, self.txn, len(self.branches)),
+            *_padded([word for branch in self.branches for word in branch], 96),
+        )
+
+
+def _padded(words, length):
+    return [*words, *[0] * (length - len(words))]
+
+
+def load_module():
+    if not Path("/dev/replay").exists():
+        found = subprocess.check_output(
+            ["grep", "-E", " (perf_event_overflow|perf_callchain)$", "/proc/kallsyms"]
+        )
+        addresses = [f"{name}=0x{at}" for at, _, name in map(str.split, found.decode().splitlines())]
+        subprocess.run(["/boot/busybox", "insmod", "/boot/replay.ko", *addresses], check=True)
+
+
+class Player:
+    def __init__(self, folder):
+        self._folder = folder
+
+    def argv(self, records):
+        """A command that plays the records."""
+        path = self._folder / f"records-{len(os.listdir(self._folder))}"
+        path.write_bytes(b"".join(map(bytes, records)))
+        return [workload("replay.c"), str(path)]
+
+    def record(self, event, records, *, period=4096, **options):
+        recording = pb.record(event, pb.Command(self.argv(records)), period=period, **options)
+        assert recording.returncode == 0
+        return recording
+
+    def play(self, records):
+        """From the calling thread."""
+        with open("/dev/replay", "wb", buffering=0) as device:
+            for record in records:
+                device.write(bytes(record))

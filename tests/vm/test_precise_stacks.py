@@ -1,0 +1,53 @@
+"""Stacks of precise events, which their drivers take from the interrupt and not from the sampled op."""
+
+import dataclasses
+
+import pytest
+
+from tests.vm.accounts import assert_accounted
+from tests.vm.ibs_records import vectors
+from tests.vm.replay import Record
+
+pytestmark = [
+    pytest.mark.kernel,
+    pytest.mark.needs("replay_pmu"),
+    pytest.mark.parametrize("event", ["ibs_op//", "cycles:pp"]),
+]
+
+
+def records(event, count):
+    """Sample i is at address 0x1000 + i, in the kernel's half for every third."""
+    for i in range(count):
+        in_user = i % 3 != 0
+        ip = 0x1000 + i + (0 if in_user else 0xFFFFFFFF81000000)
+        if event == "ibs_op//":
+            store = vectors("ibs_op")["op_store_l1hit"]
+            yield dataclasses.replace(store, in_user=in_user, registers=(0, ip, *store.registers[2:]))
+        else:
+            yield Record("cpu", in_user, ip=ip)
+
+
+@pytest.mark.parametrize(
+    ("stacks", "where", "kept"),
+    [
+        (True, None, range(12)),
+        (True, "ip & 0xfff >= 4", range(4, 12)),
+        (True, "stack has symbol('right')", range(1, 12, 2)),
+        ("dwarf", "ip & 0xfff >= 4", range(4, 12)),
+    ],
+)
+def test_each_sample_has_its_own_stack(replay, event, stacks, where, kept):
+    recording = replay.record(event, records(event, 12), where=where, stacks=stacks)
+    assert (recording["ip"] & 0xFFF).tolist() == list(kept)
+    assert_accounted(recording, seen=12)
+    for i, row in zip(kept, recording, strict=True):
+        names = [frame.symbol for frame in row.stack]
+        assert ("replay_write" in names) == (i % 3 == 0), names
+        assert "main" in names, names
+        # PEBS gives DWARF the op's address with the interrupt's stack, which here do not belong together.
+        assert names[names.index("main") - 1] == ("right" if i % 2 else "left"), names
+
+
+def test_a_filter_on_stacks_that_are_not_recorded(replay, event):
+    recording = replay.record(event, records(event, 12), where="stack has symbol('left')")
+    assert (recording["ip"] & 0xFFF).tolist() == list(range(0, 12, 2))
