@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 _MANGLED = ("_Z", "_R")
+_QUALIFIERS = re.compile(r"( (const|volatile|&&?))+$")
 _VERSION = re.compile(r"@@?(?!plt$)[\w.]+$")
 
 
@@ -16,7 +17,7 @@ def readable(raw: bytes) -> str:
     from multi_demangle import DemangleOptions, demangle_symbol  # type: ignore[import-untyped]
 
     name, at, suffix = name.partition("@")
-    return f"{demangle_symbol(name, DemangleOptions.name_only())}{at}{suffix}"
+    return _QUALIFIERS.sub("", demangle_symbol(name, DemangleOptions.name_only())) + at + suffix
 
 
 def unversioned(raw: bytes) -> str:

@@ -26,6 +26,7 @@ __all__ = [
 
 #: What compilers add to the parts and copies of a function: `parse.cold`, `parse.constprop.0`.
 _CLONE = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm|localalias)(\.\d+)*| \[clone [^\]]*\])+$")
+_REMEMBERED_GLOBS = 256
 
 
 class Symbol(NamedTuple):
@@ -56,6 +57,14 @@ def path_matcher(glob: str) -> Callable[[str], bool]:
 
 def matching_entries(table: SymbolTable, glob: str) -> Array:
     """The entries whose mangled or demangled name matches. A stub is not the function that it leads to."""
+    if glob not in table.matches:
+        if len(table.matches) >= _REMEMBERED_GLOBS:
+            table.matches.clear()
+        table.matches[glob] = _search(table, glob)
+    return table.matches[glob]
+
+
+def _search(table: SymbolTable, glob: str) -> Array:
     matches = glob_matcher(glob)
     # Demangling everything is slow, and a plain word of the glob is mostly spelled out in the mangled name.
     words = re.findall(r"[A-Za-z_]\w*", re.sub(r"\[.+?\]", "*", glob), re.ASCII)

@@ -34,6 +34,10 @@ class Frame(NamedTuple):
     line: int | None
 
 
+#: Stands for the callers that a truncated stack lacks.
+TRUNCATED = Frame(0, "[truncated]", None, None, None)
+
+
 @dataclass(frozen=True)
 class Stacks:
     ids: Array  # each sample's row of `stacks`

@@ -39,6 +39,8 @@ class SymbolTable:
         covered = reach[np.searchsorted(starts, starts, "right") - 1] > starts
         self.entries = entries[(sized | ~covered) & (starts < ends)]
         self._names: dict[int, str] = {}
+        #: The entries that globs have matched, for those who look them up.
+        self.matches: dict[str, Array] = {}
 
     @cached_property
     def _index(self) -> tuple[Array, Array, Array]:
