@@ -44,9 +44,7 @@ def _command(tool, sysroot, mirror):
     assert tool in TOOLS
     if tool == "llvm-strip":
         return [tool]
-    options = [f"-ffile-prefix-map={mirror}="]
-    if not sysroot:
-        return [tool, *options]
-    if tool.startswith("clang"):
-        return [tool, "--target=aarch64-linux-gnu", *options]
-    return [f"aarch64-linux-gnu-{'g++' if tool == 'g++' else 'gcc'}", *options]
+    if tool.startswith("clang"):  # no prefix map: clang would not find the lines that it copies into BTF
+        return [tool, "--target=aarch64-linux-gnu"] if sysroot else [tool]
+    cross = f"aarch64-linux-gnu-{'g++' if tool == 'g++' else 'gcc'}"
+    return [cross if sysroot else tool, f"-ffile-prefix-map={mirror}="]

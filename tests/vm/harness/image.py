@@ -72,6 +72,7 @@ def _environment(row):
     variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
         "PATH": "/boot/bin:/usr/local/bin:/usr/bin:/usr/sbin",
         "HOME": str(Path.home()),
+        "TERM": "dumb",
         "LANG": "C.UTF-8",
         "TMPDIR": "/var/tmp",
         "PYTHONPATH": str(ROOT),

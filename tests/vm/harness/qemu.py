@@ -55,15 +55,16 @@ def _attend(console, output, silence, serve):
 
 def _command_line(row, initramfs, exchange):
     if row.arch == "arm64":
-        argv = ["qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a72", "-smp", "3"]
-        options = "console=ttyAMA0"
+        argv = ["qemu-system-aarch64", "-M", "virt", "-cpu", "cortex-a72"]
+        console = "ttyAMA0"
     else:
-        argv = ["qemu-system-x86_64", "-cpu", f"{_X86_CPU},model={row.cpu_model}", "-smp", "3,maxcpus=24"]
-        options = "console=ttyS0 possible_cpus=24"
+        argv = ["qemu-system-x86_64", "-cpu", f"{_X86_CPU},model={row.cpu_model}"]
+        console = "ttyS0"
     argv += ["-accel", "kvm" if row.arch == "amd64" and _has_kvm() else "tcg"]
-    argv += ["-m", "3G", "-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"]
+    argv += ["-m", "3G", "-smp", "8"]  # of which three come online
+    argv += ["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"]
     argv += ["-kernel", kernels.kernel(row) / "vmlinuz", "-initrd", initramfs]
-    argv += ["-append", f"{options} {_KERNEL_OPTIONS}", *_share("exchange", exchange, writable=True)]
+    argv += ["-append", f"console={console} maxcpus=3 {_KERNEL_OPTIONS}", *_share("exchange", exchange, writable=True)]
     for index, (inside, outside) in enumerate(image.shares(row).items()):
         # The arm64 system is our own, and only a guest can fill its bytecode caches.
         argv += _share(f"share{index}", outside, writable=inside != outside)
