@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, ItemsView, Iterator, MutableMapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, MappingView, MutableMapping, ValuesView
 from functools import cached_property
 from typing import Any
 
@@ -92,13 +92,14 @@ class Map(MutableMapping[Any, Any]):
             raise KeyError(key)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(_objects(self._key, self._raw.dump()[0]))
+        return _objects(self._key, self._raw.dump()[0])
 
     def __len__(self) -> int:
         self._raw.handle.check()
         return self._raw.entries if self._raw.kind in _ARRAYS else len(self._raw.dump()[0])
 
     def items(self) -> ItemsView[Any, Any]:
+        """The entries as they are now."""
         return _Items(self)
 
     def values(self) -> ValuesView[Any]:
@@ -147,12 +148,12 @@ class Map(MutableMapping[Any, Any]):
         return np.ascontiguousarray(trimmed).reshape(-1, raw.copies * raw.value_size)
 
 
-def _objects(shape: Shape, rows: Rows) -> list[Any]:
+def _objects(shape: Shape, rows: Rows) -> Iterator[Any]:
     """ctypes values that share the rows' memory."""
     # Not `type * n`: ctypes would cache an array type for every length.
     base = ctypes_of(shape) * 0
     array: Any = type("rows", (base,), {"_length_": len(rows)})
-    return array.from_buffer(rows)[:] if len(rows) else []
+    return iter(array.from_buffer(rows) if len(rows) else ())
 
 
 def _typed(shape: Shape, rows: Rows, stride: int) -> NDArray[Any]:
@@ -160,18 +161,31 @@ def _typed(shape: Shape, rows: Rows, stride: int) -> NDArray[Any]:
     return rows.reshape(-1).view(padded)["value"]
 
 
-class _Items(ItemsView[Any, Any]):
-    """Reads in batches, where the mixin would look up each key."""
+class _Snapshot(MappingView):
+    """One batched read, where the mixins would look up each key, and read again for len()."""
 
     _mapping: Map
 
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        keys, values = self._mapping._read()
-        return zip(_objects(self._mapping._key, keys), _objects(self._mapping._entry, values), strict=True)
+    def __init__(self, mapping: Map) -> None:
+        super().__init__(mapping)
+        self._keys, self._values = mapping._read()
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
 
-class _Values(ValuesView[Any]):
-    _mapping: Map
-
+class _Values(_Snapshot, ValuesView[Any]):
     def __iter__(self) -> Iterator[Any]:
-        return iter(_objects(self._mapping._entry, self._mapping._read()[1]))
+        return _objects(self._mapping._entry, self._values)
+
+    def __contains__(self, value: object) -> bool:
+        return value in iter(self)
+
+
+class _Items(_Snapshot, ItemsView[Any, Any]):
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        owner = self._mapping
+        return zip(_objects(owner._key, self._keys), _objects(owner._entry, self._values), strict=True)
+
+    def __contains__(self, item: object) -> bool:
+        return item in iter(self)

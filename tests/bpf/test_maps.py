@@ -43,6 +43,15 @@ def test_a_hash_behaves_as_a_dict(bpf):
     assert not numbers and list(numbers.items()) == [] and numbers.to_numpy()[0].shape == (0,)
 
 
+def test_items_are_a_snapshot(bpf):
+    numbers = bpf.maps["numbers"]
+    numbers[1] = 2
+    items, values = numbers.items(), numbers.values()
+    numbers[3] = 4
+    bpf.close()
+    assert list(items) == [(1, 2)] and (1, 2) in items and len(values) == 1 and 4 not in values
+
+
 def test_text_keys(bpf):
     names = bpf.maps["names"]
     names["é"] = 1

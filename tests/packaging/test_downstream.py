@@ -95,3 +95,9 @@ def test_mistakes_fail_the_build_with_a_message(builder, project, name, text, me
     (project / name).write_text(text)
     result = build(builder, project, "build_wheel")
     assert result.returncode and message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_the_guide_shows_the_example_as_it_is():
+    guide = (ROOT / "docs/programs.md").read_text()
+    for name in ("workingset/touch.bpf.c", "setup.py"):
+        assert (ROOT / "examples/workingset" / name).read_text() in guide
