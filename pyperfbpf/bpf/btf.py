@@ -99,7 +99,7 @@ class Btf:
                 return unsigned(8)
             case Kind.ARRAY:
                 [(element, _index, length)] = entry.rows("III", 1)
-                return Array(self.shape(element), length)
+                return Array(self.shape(element), length, is_text=self.shape(element).name == "char")
             case Kind.ENUM | Kind.ENUM64:
                 value = "i" if entry.kind == Kind.ENUM else "q"
                 rows = entry.rows(f"=I{value if entry.flag else value.upper()}")

@@ -34,7 +34,9 @@ def ctypes_of(shape: Shape) -> Any:
         elif shape.size > _WORD:
             shape.ctype = type(shape.name, (_Wide, _Number, ctypes.c_uint64 * 2), {"_shape_": shape})
         else:
-            shape.ctype = type(shape.name, (_Number, _inner(shape)), {"_shape_": shape, **shape.enumerators})
+            base = _inner(shape)
+            names = {name: number for name, number in shape.enumerators.items() if not hasattr(base, name)}
+            shape.ctype = type(shape.name, (_Number, base), {**names, "_shape_": shape})
     return shape.ctype
 
 
@@ -90,6 +92,11 @@ class _Number:
     def __bytes__(self) -> bytes:
         return bytes(_memory(self))  # or bytes() would take the number for a length
 
+    def __copy__(self, memo: object = None) -> _Number:
+        return type(self)(self.value)  # free of the global that it was read from
+
+    __deepcopy__ = __copy__
+
     def __format__(self, specification: str) -> str:
         return format(self.value, specification) if specification else repr(self)
 
@@ -101,12 +108,25 @@ def _forward(name: str, operation: Callable[..., Any], reflect: bool = False) ->
     setattr(_Number, f"__{name}__", method)
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "lshift", "rshift", "and", "or", "xor"):
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+):
     _forward(_name, getattr(operator, f"__{_name}__"))
     _forward(f"r{_name}", getattr(operator, f"__{_name}__"), reflect=True)
-for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs", "index"):
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs", "invert", "index"):
     _forward(_name, getattr(operator, _name))
-for _conversion in (int, float, bool, hash):
+for _conversion in (int, float, bool, hash, round, divmod):
     _forward(_conversion.__name__, _conversion)
 
 

@@ -75,6 +75,8 @@ def _bits(shape: Scalar, width: int, value: Any, what: str) -> int:
         if value not in shape.enumerators:
             raise unknown("enumerator", value, shape.name, shape.enumerators)
         return shape.enumerators[value] & (1 << width) - 1
+    if shape.name == "char" and isinstance(value, str | bytes) and len(os.fsencode(value)) == 1:
+        value = int.from_bytes(os.fsencode(value), "little", signed=shape.kind == "signed")
     low = -(1 << width - 1) if shape.kind == "signed" else 0
     high = 1 if shape.kind == "bool" else low + (1 << width) - 1
     try:

@@ -188,4 +188,4 @@ class _Items(_Snapshot, ItemsView[Any, Any]):
         return zip(_objects(owner._key, self._keys), _objects(owner._entry, self._values), strict=True)
 
     def __contains__(self, item: object) -> bool:
-        return item in iter(self)
+        return any(item == entry for entry in self)

@@ -23,6 +23,7 @@ class Scalar:
 class Array:
     element: Shape
     length: int
+    is_text: bool = False
     ctype: Any = None
 
     @property
@@ -32,10 +33,6 @@ class Array:
     @property
     def size(self) -> int:
         return self.element.size * self.length
-
-    @property
-    def is_text(self) -> bool:
-        return self.element.name == "char"
 
 
 @dataclass(frozen=True)

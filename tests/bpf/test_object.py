@@ -1,3 +1,4 @@
+import copy
 import logging
 import os
 import subprocess
@@ -166,3 +167,19 @@ except PrivilegeError as error:
         [sys.executable, "-c", script], input=image("kinds"), capture_output=True, cwd=ROOT
     )
     assert result.stderr == b"" and b"CAP_BPF and CAP_PERFMON" in result.stdout
+
+
+def test_awkward_types():
+    text = """
+    enum awkward { first, value, last } choice = last;
+    char letter;
+    struct { __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY); __uint(max_entries, 1); __type(key, int);
+             __type(value, char); } letters SEC(".maps");
+    struct node { struct node *next; struct {} nothing; int rest[]; } node;
+    """
+    with BpfObject(from_text(PREAMBLE + text), constants={"letter": "a"}) as bpf:
+        assert bpf.globals.choice.value == 2 and repr(bpf.globals.choice) == "last"
+        assert bpf.globals.letter == 97 and set(bpf.maps["letters"][0]) == {0}
+        assert (bpf.globals.node.next, list(bpf.globals.node.rest)) == (0, [])
+        copy.deepcopy(bpf.globals.letter).value = 1
+        assert bpf.globals.letter**2 == 97 * 97
