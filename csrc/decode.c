@@ -33,9 +33,18 @@ static inline bool take(struct cursor *cursor, uint64_t size, uint64_t *value)
 	return skip(cursor, size);
 }
 
+static inline bool is_like(const uint8_t *record, struct perf_event_header model)
+{
+	struct perf_event_header header;
+
+	memcpy(&header, record, sizeof(header));
+	return header.type == model.type && header.size == model.size;
+}
+
 void ppb_scan_records(const uint8_t *records, int64_t size, struct ppb_scan *scan)
 {
 	int64_t at = scan->end, samples = 0, others = 0, capacity = scan->capacity;
+	int64_t *starts = scan->starts, *sizes = scan->sizes;
 	struct perf_event_header header;
 
 	scan->corrupt = false;
@@ -50,11 +59,13 @@ void ppb_scan_records(const uint8_t *records, int64_t size, struct ppb_scan *sca
 		if (header.size > size - at)
 			break;
 		if (header.type == PERF_RECORD_SAMPLE) {
-			scan->starts[samples] = at;
-			scan->sizes[samples++] = header.size;
-			at += header.size;
-			if (size - at > 1024) /* each record's place hangs on the last one's, which stalls the CPU */
-				__builtin_prefetch(records + at + 1024);
+			/* Samples of one size come in runs. Stepping by that size, not by each one's own, lets
+			 * the CPU look ahead. */
+			do {
+				starts[samples] = at;
+				sizes[samples++] = header.size;
+				at += header.size;
+			} while (samples < capacity && header.size <= size - at && is_like(records + at, header));
 			continue;
 		}
 		if (header.type == RECORD_TRACING_DATA || header.type == RECORD_AUXTRACE) {
@@ -171,6 +182,7 @@ static inline bool decode_sample(const uint8_t *records, struct cursor cursor, c
 static inline void copy_down(const uint8_t *field, const int64_t *starts, int64_t count, uint8_t *to,
 			     uint32_t width, uint32_t size)
 {
+#pragma GCC unroll 4
 	for (int64_t row = 0; row < count; row++)
 		memcpy(to + row * width, field + starts[row], size);
 }
@@ -207,17 +219,20 @@ int64_t ppb_decode_samples(const uint8_t *records, const int64_t *starts, const 
 	for (; !layouts && rest->kind == PPB_STEP_NUMBER; rest++)
 		prefix += rest->span;
 	for (int64_t first = 0; first < count; first += BLOCK) {
-		int64_t end = first + BLOCK < count ? first + BLOCK : count;
+		int64_t end = first + BLOCK < count ? first + BLOCK : count, whole = first;
 
-		for (int64_t row = first; row < end; row++) {
-			const struct ppb_step *step = layouts ? steps + layouts[row] : rest;
-			struct cursor cursor = {records + starts[row], sizes[row]};
+		while (whole < end && sizes[whole] >= prefix)
+			whole++;
+		if (prefix)
+			decode_prefix(records, starts, first, whole - first, steps, columns);
+		for (int64_t row = first; row < whole && (layouts || rest->kind != PPB_STEP_END); row++) {
+			struct cursor cursor = {records + starts[row] + prefix, sizes[row] - prefix};
 
-			if (!skip(&cursor, prefix) || !decode_sample(records, cursor, step, columns, row))
+			if (!decode_sample(records, cursor, layouts ? steps + layouts[row] : rest, columns, row))
 				return row;
 		}
-		if (!layouts)
-			decode_prefix(records, starts, first, end - first, steps, columns);
+		if (whole < end)
+			return whole;
 	}
 	return count;
 }

@@ -6,9 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from pyperfbpf.errors import UsageError
 from pyperfbpf.fields.store import Store
-from pyperfbpf.formats.perfdata.columns import sort_by_time
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.history import History
@@ -29,9 +30,7 @@ class Recording(Samples):
         where: str | None = None,
         carried: Mapping[int, bytes] | None = None,
     ) -> None:
-        arrays, absent = dict(store.arrays), dict(store.absent)
-        sort_by_time(arrays, absent)
-        super().__init__(replace(store, arrays=arrays, absent=absent), columns, history)
+        super().__init__(_in_time_order(store), columns, history)
         #: Who was kept, and why the others were not.
         self.stats = stats
         #: A Command's exit status, negative for a signal; otherwise None.
@@ -40,6 +39,27 @@ class Recording(Samples):
         self.counts = counts
         self._where = where
         self._carried = carried
+
+    def where(self, expr: str, params: Mapping[str, object] | None = None) -> Recording:
+        """The samples for which a filter is true, as a Recording whose Stats count the others as filtered."""
+        store, stats = super().where(expr, params)._store, self.stats
+        dropped = len(self) - store.length
+        stats = replace(
+            stats,
+            kept=None if stats.kept is None else stats.kept - dropped,
+            filtered=None if stats.filtered is None else stats.filtered + dropped,
+            delivered=stats.delivered - dropped,
+            undecided=None if dropped else stats.undecided,
+        )
+        return Recording(
+            store,
+            self.columns,
+            self._history,
+            stats=stats,
+            returncode=self.returncode,
+            where=f"{self._where}{_line_end(self._where)}, {expr}" if self._where else expr,
+            carried=self._carried,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the format that the suffix names: .data (perf.data), .pb.gz, .folded, .html or .parquet.
@@ -78,6 +98,18 @@ class Recording(Samples):
             writer.close(self.stats, self.returncode)
         finally:
             writer.abandon()
+
+
+def _in_time_order(store: Store) -> Store:
+    time = store.arrays.get("time")
+    if not isinstance(time, np.ndarray) or (time[1:] >= time[:-1]).all():
+        return store
+    return store.take(np.argsort(time, kind="stable"))
+
+
+def _line_end(where: str) -> str:
+    """What closes a filter's last comment, so that more can follow."""
+    return "\n" if "#" in where else ""
 
 
 def load(path: str | os.PathLike[str]) -> Recording:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -26,7 +26,21 @@ from pyperfbpf.perf.layout import (
 )
 from pyperfbpf.perf.sideband import Sideband
 
-__all__ = ["BadRecord", "Decoded", "Decoder", "Payload", "decode_samples", "decode_sideband", "scan"]
+__all__ = [
+    "Allocator",
+    "BadRecord",
+    "Decoded",
+    "Decoder",
+    "Index",
+    "Payload",
+    "Spans",
+    "decode_samples",
+    "decode_sideband",
+    "fixed_period",
+    "marked",
+    "scan",
+    "zeroes",
+]
 
 
 class BadRecord(FormatError):
@@ -57,6 +71,14 @@ class Decoded(NamedTuple):
     absent: dict[str, Mask]
 
 
+#: Gives zeroed room for so many values of the named array.
+Allocator = Callable[[str, int], Array]
+
+
+def zeroes(name: str, count: int) -> Array:
+    return np.zeros(count, dtype_of(name))
+
+
 def scan(buffer: Any) -> Index:
     """Finds the whole records at the start of a buffer."""
     records = ffi.from_buffer("uint8_t[]", buffer)
@@ -80,7 +102,7 @@ class Decoder:
         self._lacking = {name: events for name, events in lacking.items() if events.any()}
 
     def locate(
-        self, buffer: Any, samples: Spans, events: Array | None = None
+        self, buffer: Any, samples: Spans, events: Array | None = None, allocate: Allocator = zeroes
     ) -> tuple[dict[str, Array], dict[str, Spans]]:
         """The numbers in the samples, and where in the buffer their contents of varying length lie."""
         count = len(samples.starts)
@@ -91,7 +113,7 @@ class Decoder:
                 contents[name] = Spans(np.zeros(count, np.int64), np.zeros(count, np.int64))
                 column.starts, column.lengths = (pointer("int64_t", array) for array in contents[name])
             else:
-                numbers[name] = np.zeros(count, dtype_of(name))
+                numbers[name] = allocate(name, count)
                 column.values, column.width = pointer("uint8_t", numbers[name]), numbers[name].itemsize
         done = lib.ppb_decode_samples(
             ffi.from_buffer("uint8_t[]", buffer),
@@ -105,9 +127,11 @@ class Decoder:
             raise BadRecord("is a sample that does not fit its event's layout", int(samples.starts[done]))
         return numbers, contents
 
-    def decode(self, buffer: Any, samples: Spans, events: Array | None = None) -> Decoded:
+    def decode(
+        self, buffer: Any, samples: Spans, events: Array | None = None, allocate: Allocator = zeroes
+    ) -> Decoded:
         """`events` is each sample's index into the layouts, if there are several."""
-        decoded = _collect(buffer, len(samples.starts), *self.locate(buffer, samples, events))
+        decoded = _collect(buffer, len(samples.starts), *self.locate(buffer, samples, events, allocate))
         if events is not None:
             for name, lacking in self._lacking.items():
                 decoded.absent[name] = lacking[events] | decoded.absent.get(name, False)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import enum
 import mmap
 import os
 import struct
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.perf.sideband import CgroupName, Comm, Exit, Fork, Mmap, Sideband
 
 
-class Record(enum.IntEnum):
+class Record:
+    """Types of record. These are plain numbers, since an enum's lookups would double the time of decoding."""
+
     MMAP = 1
     LOST = 2
     COMM = 3
@@ -34,7 +36,7 @@ class Record(enum.IntEnum):
     COMPRESSED2 = 83
 
 
-class Misc(enum.IntEnum):
+class Misc:
     """The header's `misc`: a mode in the low three bits, and flags whose meaning depends on the record."""
 
     KERNEL = 1
@@ -60,8 +62,11 @@ TRAILER = (Sample.TID, Sample.TIME, Sample.ID, Sample.STREAM_ID, Sample.CPU, Sam
 _SIDEBAND = frozenset({Record.MMAP, Record.MMAP2, Record.COMM, Record.EXIT, Record.FORK, Record.CGROUP})
 
 
+_decode = lru_cache(maxsize=1024)(os.fsdecode)  # which also lets many records share one path
+
+
 def text(data: bytes | memoryview) -> str:
-    return os.fsdecode(bytes(data).partition(b"\0")[0])
+    return _decode(bytes(data).partition(b"\0")[0])
 
 
 def _from_end(attr: Attr, field: Sample) -> int:
@@ -91,7 +96,7 @@ class SidebandDecoder:
         if kind in (Record.FORK, Record.EXIT):
             pid, parent_pid, tid, parent_tid, time = TASK.unpack_from(body)
             return (Fork if kind == Record.FORK else Exit)(time, pid, tid, parent_pid, parent_tid)
-        time = _word(body, self._time_at[self.event(body)])
+        time = _word(body, self._time_at[self.event(body) if self._id_at else 0])
         if kind == Record.COMM:
             pid, tid = struct.unpack_from("<ii", body)
             return Comm(time, pid, tid, text(body[8:]), bool(misc & Misc.COMM_EXEC))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyperfbpf.fields.store import Array, Mask, Ragged
-from pyperfbpf.perf.decode import Decoded
+from pyperfbpf.perf.decode import Decoded, zeroes
 
 _MAX_FORESIGHT = 1024
 
@@ -19,12 +19,14 @@ class _Growing:
         self._array = np.zeros(0, dtype)
         self.length = 0
 
+    def room(self, start: int, count: int, foresight: float) -> Array:
+        if start + count > len(self._array):
+            self._reserve(int((start + count) * foresight))
+        self.length = start + count
+        return self._array[start : self.length]
+
     def put(self, start: int, values: Array, foresight: float) -> None:
-        end = start + len(values)
-        if end > len(self._array):
-            self._reserve(int(end * foresight))
-        self._array[start:end] = values
-        self.length = end
+        self.room(start, len(values), foresight)[:] = values  # numpy skips this if `values` is that very room
 
     def finish(self, length: int) -> Array:
         if length > len(self._array):
@@ -42,13 +44,23 @@ class Columns:
 
     def __init__(self) -> None:
         self.length = 0
+        self._foresight = 2.0  # how many times its present size an array is expected to reach
         self._values: dict[str, _Growing] = {}
         self._places: dict[str, tuple[_Growing, _Growing]] = {}  # the starts and lengths of ragged arrays
         self._absent: dict[str, _Growing] = {}
 
-    def append(self, run: Decoded, share: float) -> None:
-        """`share` is how much of the input has been read, with this run; 0 if nobody knows."""
-        foresight = min(max(1.25 / share, 1.25), _MAX_FORESIGHT) if share else 2
+    def expect(self, share: float) -> None:
+        """`share` is how much of the input will have been read with the next run; 0 if nobody knows."""
+        self._foresight = min(max(1.25 / share, 1.25), _MAX_FORESIGHT) if share else 2
+
+    def room(self, name: str, count: int) -> Array:
+        """Zeroes for the next run's values. What is decoded into them needs no copying."""
+        if name not in self._values:
+            return zeroes(name, count)
+        return self._values[name].room(self.length, count, self._foresight)
+
+    def append(self, run: Decoded) -> None:
+        foresight = self._foresight
         for name in self._values.keys() - run.arrays.keys():
             self._mark(name, self.length, np.ones(run.length, np.bool_), foresight)
         for name, array in run.arrays.items():
@@ -88,16 +100,3 @@ class Columns:
     def _mark(self, name: str, start: int, mask: Mask, foresight: float) -> None:
         if mask.any():
             self._absent.setdefault(name, _Growing(mask.dtype)).put(start, mask, foresight)
-
-
-def sort_by_time(arrays: dict[str, Array | Ragged], absent: dict[str, Mask]) -> None:
-    """A stable sort. It replaces the arrays one by one, so that each is freed before the next is copied."""
-    time = arrays.get("time")
-    if not isinstance(time, np.ndarray) or (time[1:] >= time[:-1]).all():
-        return
-    order = np.argsort(time, kind="stable")
-    del time
-    for name in arrays:
-        arrays[name] = arrays[name][order]
-    for name in absent:
-        absent[name] = absent[name][order]

@@ -10,12 +10,13 @@ import numpy as np
 
 from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.store import EventInfo, Store
-from pyperfbpf.formats.perfdata.columns import Columns, sort_by_time
+from pyperfbpf.formats.perfdata.columns import Columns
 from pyperfbpf.formats.perfdata.counters import expand_readings
 from pyperfbpf.formats.perfdata.events import Demultiplexer, check_count, identify, is_dummy
 from pyperfbpf.formats.perfdata.extension import Description, mark_words, sample_tail
 from pyperfbpf.formats.perfdata.features import Feature, Features
 from pyperfbpf.formats.perfdata.header import Cursor
+from pyperfbpf.formats.perfdata.ordering import sort_by_time
 from pyperfbpf.formats.perfdata.stream import Inflater
 from pyperfbpf.perf.decode import BadRecord, Decoded, Index, marked
 from pyperfbpf.perf.decode_sideband import HEADER, Misc, Record, text
@@ -75,9 +76,12 @@ class Contents:
             except struct.error:
                 raise BadRecord(f"is too short for its type, {kind}", start) from None
         if len(index.samples.starts):
-            run = self._decoders(int(index.samples.starts[0])).decode(buffer, index.samples)
+            self._columns.expect((offset + index.end) / self.size if self.size and not compressed else 0)
+            run = self._decoders(int(index.samples.starts[0])).decode(
+                buffer, index.samples, self._columns.room
+            )
             self._apply_marks(run)
-            self._columns.append(run, (offset + index.end) / self.size if self.size and not compressed else 0)
+            self._columns.append(run)
 
     def _decoders(self, start: int) -> Demultiplexer:
         if self._demultiplexer is None:
@@ -162,7 +166,8 @@ class Contents:
         if len(self._events) > 1:
             samples.arrays.setdefault("event", np.zeros(samples.length, np.uint16))
         samples.absent.pop("event", None)  # samples from before a pipe's second event are the first one's
-        sort_by_time(samples.arrays, samples.absent)
+        sort_by_time(samples)
+        decoders.fill_periods(samples)
         samples = expand_readings(samples, decoders, self._events_offset)
         shown = self._shown_events(samples, decoders)
         if not samples.length:

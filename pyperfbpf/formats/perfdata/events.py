@@ -12,7 +12,7 @@ from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import Array, EventInfo
 from pyperfbpf.formats.perfdata.features import Features
 from pyperfbpf.perf.attr import Attr, Flag, Type
-from pyperfbpf.perf.decode import BadRecord, Decoded, Decoder, Spans, fixed_period
+from pyperfbpf.perf.decode import Allocator, BadRecord, Decoded, Decoder, Spans, fixed_period
 from pyperfbpf.perf.decode_sideband import SidebandDecoder
 from pyperfbpf.perf.generic import GENERIC, cache_names, generic_attr
 from pyperfbpf.perf.layout import Layout, number, sample_layout, skip
@@ -77,20 +77,33 @@ class Demultiplexer:
         self._mixed = Decoder(self.layouts)
         self._alone = {layout: Decoder([layout]) for layout in set(self.layouts)}
 
-    def decode(self, buffer: memoryview, samples: Spans) -> Decoded:
+    def decode(self, buffer: memoryview, samples: Spans, allocate: Allocator) -> Decoded:
         events = self._events(buffer, samples) if len(self.attrs) > 1 else None
         first = 0 if events is None else int(events[0])
         if events is None or len(self._alone) == 1 or (events == first).all():
-            run = self._alone[self.layouts[first]].decode(buffer, samples)
+            run = self._alone[self.layouts[first]].decode(buffer, samples, None, allocate)
         else:
-            run = self._mixed.decode(buffer, samples, events)
+            run = self._mixed.decode(buffer, samples, events, allocate)
         if events is not None:
             run.arrays["event"] = events
-        if self._periods.any():
-            self._fill_periods(
-                run, np.full(run.length, self._periods[0]) if events is None else self._periods[events]
-            )
         return run
+
+    def fill_periods(self, samples: Decoded) -> None:
+        """Gives their event's fixed period to the samples that state none."""
+        if not self._periods.any():
+            return
+        events, stated = samples.arrays.get("event"), samples.arrays.get("period")
+        if isinstance(events, np.ndarray):
+            fixed = self._periods[events]
+        else:
+            fixed = np.full(samples.length, self._periods[0])
+        if not isinstance(stated, np.ndarray):
+            samples.arrays["period"] = fixed
+            if not self._periods.all():
+                samples.absent["period"] = fixed == 0
+        elif "period" in samples.absent:
+            stated += fixed
+            samples.absent["period"] &= fixed == 0
 
     def empty(self, index: int) -> Decoded:
         """No samples, in the arrays that an event has."""
@@ -115,15 +128,6 @@ class Demultiplexer:
         if not known.all():
             raise BadRecord("is a sample of no event in the file", int(samples.starts[known.argmin()]))
         return events
-
-    @staticmethod
-    def _fill_periods(run: Decoded, fixed: Array) -> None:
-        stated = run.arrays.get("period")
-        if not isinstance(stated, np.ndarray):
-            run.arrays["period"], run.absent["period"] = fixed, fixed == 0
-        elif "period" in run.absent:
-            run.arrays["period"] = stated + fixed
-            run.absent["period"] = run.absent["period"] & (fixed == 0)
 
 
 def check_count(count: int, offset: int) -> None:

@@ -28,7 +28,6 @@ class Feature(enum.IntEnum):
     TOTAL_MEM = 10
     CMDLINE = 11
     EVENT_DESC = 12
-    BRANCH_STACK = 15
     PMU_MAPPINGS = 16
     DIR_FORMAT = 24
     CPU_PMU_CAPS = 28

@@ -19,6 +19,7 @@ from pyperfbpf.formats.perfdata.extension import Outcome, read_extension
 from pyperfbpf.formats.perfdata.features import KNOWN, Feature
 from pyperfbpf.formats.perfdata.header import FILE_HEADER, PIPE_HEADER, SECTION, Parts, Section, header_size
 from pyperfbpf.formats.perfdata.stream import RecordStream
+from pyperfbpf.samples.offline import refusal
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.history import History
 
@@ -171,7 +172,7 @@ class _Reader:
         stats = outcome.stats
         if self._outcome and self._cut:
             stats = replace(stats, delivered=store.length, lost=None)
-        columns = list(dict.fromkeys([*ours.columns, "event"])) if ours and ours.columns else _columns(store)
+        columns = _listed_columns(store, ours.columns) if ours and ours.columns else _columns(store)
         where = ours.where if ours else None
         return Loaded(store, columns, history, stats, outcome.returncode, where, contents.features.carried)
 
@@ -186,6 +187,12 @@ def _spool(start: bytes, pipe: io.BufferedIOBase, stack: ExitStack) -> io.Buffer
     shutil.copyfileobj(pipe, file)
     file.flush()
     return file
+
+
+def _listed_columns(store: Store, listed: list[str]) -> list[str]:
+    """A damaged list may name a field that is not there. Reading it then says that it was not recorded."""
+    fields = fields_of(store.machine.arch)
+    return [name for name in listed if name not in fields or not refusal(store, name)] + ["event"]
 
 
 def _columns(store: Store) -> list[str]:

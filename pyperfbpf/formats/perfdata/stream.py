@@ -14,6 +14,7 @@ CHUNK = 1 << 20
 #: Compressed records may grow to this many times their size, beyond the allowance.
 MAX_EXPANSION = 1000
 _ALLOWANCE = 64 << 20
+_SIP = 1024  # compressed bytes at a time, which zstd cannot turn into more than 32 MiB
 
 Consumer = Callable[[memoryview, Index, int], None]
 
@@ -39,14 +40,13 @@ class RecordStream:
             self._grew(count)
         self.flush()
 
-    def write(self, data: bytes) -> int:
+    def write(self, data: bytes) -> None:
         rest = memoryview(data)
         while rest and not self.corrupt:
             count = min(len(rest), len(self._buffer) - self.pending)
             self._buffer[self.pending : self.pending + count] = rest[:count]
             rest = rest[count:]
             self._grew(count)
-        return len(data)
 
     def flush(self) -> None:
         buffer = self._buffer[: self.pending]
@@ -81,23 +81,19 @@ class Inflater:
 
         self.records = RecordStream(consume, within=" of the decompressed data")
         self._room = _ALLOWANCE
-        self._start = 0
         self._failure = zstandard.ZstdError
-        self._stream = zstandard.ZstdDecompressor().stream_writer(self, closefd=False)
+        self._stream = zstandard.ZstdDecompressor().decompressobj(read_across_frames=True)
 
     def feed(self, payload: memoryview, start: int) -> None:
         self._room += MAX_EXPANSION * len(payload)
-        self._start = start
-        try:
-            self._stream.write(payload)
-        except self._failure as error:
-            raise BadRecord(f"cannot be decompressed ({error})", start) from None
-
-    def write(self, data: bytes) -> int:
-        self._room -= len(data)
-        if self._room < 0:
-            raise BadRecord(f"expands more than {MAX_EXPANSION} times, which is the limit", self._start)
-        self.records.write(data)
-        if self.records.corrupt:
-            raise self.records.error("has an impossible size")
-        return len(data)
+        for at in range(0, len(payload), _SIP):
+            try:
+                data = self._stream.decompress(payload[at : at + _SIP])
+            except self._failure as error:
+                raise BadRecord(f"cannot be decompressed ({error})", start) from None
+            self._room -= len(data)
+            if self._room < 0:
+                raise BadRecord(f"expands more than {MAX_EXPANSION} times, which is the limit", start)
+            self.records.write(data)
+            if self.records.corrupt:
+                raise self.records.error("has an impossible size")

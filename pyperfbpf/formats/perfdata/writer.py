@@ -151,8 +151,6 @@ class Writer:
         entries = [e.attr + SECTION.pack(*place(struct.pack("<Q", *e.ids))) for e in schema.events]
         attrs = place(b"".join(entries))
         contents = {**self._carried, **features.describe(schema.events, self._machine)}
-        if "branches" in store.arrays:
-            contents[features.Feature.BRANCH_STACK] = b""
         sections = {int(feature): place(contents[feature]) for feature in sorted(contents)}
         description = Description(
             columns=list(columns),
