@@ -103,9 +103,13 @@ def maps(settings):
         table = loaded.maps["table"]
         for key in range(_ENTRIES):
             table[key] = key
-        ways = {"items()": lambda: list(table.items()), "to_numpy()": lambda: table.to_numpy()[0]}
+        ways = {
+            "to_numpy()": lambda: len(table.to_numpy()[0]),
+            "for key, value in items()": lambda: sum(1 for _key, _value in table.items()),
+            "list(items())": lambda: len(list(table.items())),
+        }
         for name, read in ways.items():
-            expect(name, len(read()), _ENTRIES)
+            expect(name, read(), _ENTRIES)
             ours = _median_seconds(read, _REPEATS) * 1000
             yield Row(f"100,000 map entries by `{name}`", ours, "ms", bcc, "BCC's items()", times_less=10)
 
