@@ -168,6 +168,11 @@ int64_t ppb_lines_find(struct ppb_lines *lines, const uint64_t *addresses, int64
 		}
 		if (search.used == before)
 			continue;
+		uint8_t kind;
+		Dwarf_Die split; /* -gsplit-dwarf leaves the functions in a .dwo file, which libdw finds */
+		if (!dwarf_cu_info(unit, NULL, &kind, NULL, &split, NULL, NULL, NULL) && kind == DW_UT_skeleton &&
+		    split.addr)
+			die = split;
 		if (dwarf_getsrcfiles(&die, &search.files, NULL))
 			search.files = NULL;
 		walk(&search, &die, 0, false);

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from mmap import PROT_EXEC
+from typing import NamedTuple
 
 from pyperfbpf.perf.sideband import Mmap
 from pyperfbpf.symbols.elf import Elf, ElfError, same_build
@@ -107,22 +108,32 @@ def paths_in_process(mapping: Mmap) -> Iterator[str]:
     yield f"{process}/exe"
 
 
-def open_mapped(mapping: Mmap, live: bool, written: float | None = None) -> OpenFile | None:
+class Span(NamedTuple):
+    """For a loaded file, on the clock of file stamps: the latest that a mapping can have been made, and
+    when the file was written."""
+
+    mapped: float
+    written: float
+
+
+def open_mapped(mapping: Mmap, live: bool, span: Span | None = None) -> OpenFile | None:
     """The ELF file behind a mapping, only if it is still what was mapped.
 
     Without a build id the inode must be the same; and as inodes are reused, the file must also be older
-    than the mapping, or than the recording if that was `written` earlier.
+    than the mapping.
     """
     for path in [*(paths_in_process(mapping) if live else ()), plain_path(mapping.path)]:
         with suppress(OSError):
             file = open_file(path)
             elf, status = Elf(file.fd), os.fstat(file.fd)
             if mapping.build_id:
-                if same_build(mapping.build_id, elf.build_id):
+                # A record that has an inode too got its build id from perf's look at the file, at the end.
+                rewritten = span and mapping.inode and span.mapped < status.st_mtime <= span.written
+                if same_build(mapping.build_id, elf.build_id) and not rewritten:
                     return file
             elif live:
                 if status.st_ino == mapping.inode and status.st_mtime <= wall_time(mapping.time):
                     return file
-            elif mapping.inode in (0, status.st_ino) and (written is None or status.st_ctime <= written):
+            elif mapping.inode in (0, status.st_ino) and (span is None or status.st_ctime <= span.mapped):
                 return file
     return None

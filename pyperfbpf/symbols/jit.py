@@ -73,9 +73,7 @@ def _births(history: History) -> dict[int, int]:
         for record in reversed(history.records())
         if record.time
         and (
-            (isinstance(record, Fork)
-            and record.pid != record.parent_pid)
-            or (isinstance(record, Comm)
-            and record.exec)
+            (isinstance(record, Fork) and record.pid != record.parent_pid)
+            or (isinstance(record, Comm) and record.exec)
         )
     }

@@ -68,9 +68,7 @@ def _search(table: SymbolTable, glob: str) -> Array:
     matches = glob_matcher(glob)
     # Demangling everything is slow, and a plain word of the glob is mostly spelled out in the mangled name.
     words = re.findall(r"[A-Za-z_]\w*", re.sub(r"\[.+?\]", "*", glob), re.ASCII)
-    clue = max(
-        (w for w in words if w not in _ABBREVIATED), key=len, default=""
-    ).encode()
+    clue = max((w for w in words if w not in _ABBREVIATED), key=len, default="").encode()
     found = []
     for index, raw in enumerate(table.raw_names()):
         if clue in raw and raw.endswith(b"@plt") == glob.endswith("@plt"):
@@ -88,6 +86,7 @@ _ABBREVIATED = """
     true false vtable VTT typeinfo name for guard variable virtual non thunk to offset construction
     reference temporary TLS init initialization wrapper function clone abi impl dyn as mut fn str unsafe
     extern usize isize u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64 noexcept sizeof parm
+    decimal32 decimal64 decimal128 half _Float16 string ostream istream iostream transaction
 """
 
 

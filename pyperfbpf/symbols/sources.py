@@ -12,7 +12,7 @@ from pyperfbpf.perf.sideband import Mmap
 from pyperfbpf.symbols import debugfiles, files, procfs
 from pyperfbpf.symbols.binary import Binary
 from pyperfbpf.symbols.elf import Elf, same_build
-from pyperfbpf.symbols.files import Identity, OpenFile
+from pyperfbpf.symbols.files import Identity, OpenFile, Span
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.kernel import same_kernel
 
@@ -47,7 +47,9 @@ class Sources:
             at_home = history.machine.host in (None, os.uname().nodename)
             if not (mapping.build_id or at_home or history.live):
                 return None
-            reopen = partial(_open_file, mapping, history.pins.get(key), history.live, history.written)
+            reopen = partial(
+                _open_file, mapping, history.pins.get(key), history.live, _span(history, mapping)
+            )
         else:
             return None
         known: Binary | None = history.binaries.get(key)
@@ -68,13 +70,28 @@ def _first_mappings(history: History) -> dict[Identity, Mmap]:
     return {files.identity(mapping): mapping for mapping in code}
 
 
-def _open_file(mapping: Mmap, pin: OpenFile | None, live: bool, written: float | None) -> OpenFile | None:
+def _last_time(history: History) -> int:
+    return max((record.time for record in history.records()), default=0)
+
+
+def _span(history: History, mapping: Mmap) -> Span | None:
+    if history.written is None:
+        return None
+    since = history.derived(_last_time) - mapping.time if mapping.time else 0
+    return Span(history.written - since / 1e9, history.written)
+
+
+def _open_file(mapping: Mmap, pin: OpenFile | None, live: bool, span: Span | None) -> OpenFile | None:
     if not mapping.build_id and pin:
         old_enough = os.fstat(pin.fd).st_mtime <= files.wall_time(mapping.time)
         return pin if pin.unchanged() and old_enough else None
     if pin and pin.unchanged():
         return pin
-    return files.open_mapped(mapping, live, written) or debugfiles.copy_of_binary(mapping.build_id)
+    if file := files.open_mapped(mapping, live, span):
+        return file
+    if span and mapping.inode and files.open_mapped(mapping, live):
+        return None  # written over while it was recorded, so perf has copied the wrong file too
+    return debugfiles.copy_of_binary(mapping.build_id)
 
 
 def _open_vdso(build_id: bytes, same_kernel: bool) -> OpenFile | None:

@@ -1,0 +1,81 @@
+"""`symbol()` and `mapping()` keep known counts, in the kernel and offline."""
+
+import os
+
+import pytest
+
+import pyperfbpf as pb
+from tests.symbols.places import IN_ARENA, places, plugin, record, record_with_perf
+
+
+def cases():
+    alpha, omega = plugin("alpha"), plugin("omega")
+    arena, written = f"{IN_ARENA} and", "ip in symbol('render') and"
+    plugins = [5, "plugin", alpha, 7, "plugin", omega, 11, "plugin", alpha]
+    return {
+        "function": ([30, "parse", 12, "render"], f"{arena} ip in symbol('parse_*')", 30),
+        "negated": ([30, "parse", 12, "render"], f"{arena} ip not in symbol('parse_*')", 12),
+        "child": ([9, "fork", "parse", "render"], f"{arena} ip in symbol('render')", 18),
+        "exec": ([9, "parse", "exec", places(), 4, "parse"], f"{arena} ip in symbol('parse_header')", 13),
+        "variable": ([20, "table", "render"], f"{written} addr in symbol('table')", 20),
+        "first brk": ([20, "heap", "render"], f"{written} addr in mapping('[heap]')", 20),
+        "later brk": ([20, "heap", 5, "heap", "render"], f"{written} addr in mapping('[heap]')", 25),
+        "child's brk": ([20, "fork", "heap", "render"], f"{written} addr in mapping('[heap]')", 40),
+        "growing stack": ([200, "stack", 3, "render"], f"{written} addr in mapping('[stack]')", 200),
+        "anonymous": ([20, "heap", "stack", 3, "render"], f"{written} addr in mapping('[anon]')", 3),
+        "vdso": ([4, "vdso", "render"], f"{arena} ip in mapping('[vdso]')", 4),
+        "later library": (plugins, f"{arena} ip in mapping('{alpha}')", 16),
+        "its symbol": (plugins, f"{arena} ip in symbol('omega', '{omega}')", 7),
+        "its variable": (
+            [6, "plugin-table", alpha, "render"],
+            f"addr in symbol('plugin_table', '{alpha}')",
+            6,
+        ),
+        "caller": ([5, "deep", 9, 3, "render"], f"{arena} stack has symbol('descend')", 5),
+        "calling library": ([*plugins, "render"], f"{arena} stack has mapping('{omega}')", 7),
+        "kernel caller": ([4, "kernel", "render"], f"{arena} stack has symbol('vfs_read')", 4),
+    }
+
+
+NAMES = [
+    *("function", "negated", "child", "exec", "variable", "first brk", "later brk", "child's brk"),
+    *("growing stack", "anonymous", "vdso", "later library", "its symbol", "its variable", "caller"),
+    *("calling library", "kernel caller"),
+]
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("name", NAMES)
+def test_in_the_kernel(name):
+    script, where, count = cases()[name]
+    kept = record(places(), *script, where=where, stacks="stack has" in where)
+    assert len(kept) == count
+    assert len(kept.where(where)) == count
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_offline(name, tmp_path):
+    script, where, count = cases()[name]
+    assert len(record_with_perf(tmp_path / "perf.data", places(), *script, stacks=True, where=where)) == count
+
+
+@pytest.mark.parametrize("flag", ["-no-pie", "-pie"])
+@pytest.mark.parametrize("prefix", [[], ["setarch", os.uname().machine, "-R"]], ids=["ASLR", "no ASLR"])
+def test_the_first_brk_is_the_heap(flag, prefix):
+    everything = record(*prefix, places(flag), 20, "heap", "render", where=None)
+    assert len(everything.where("ip in symbol('render') and addr in mapping('[heap]')")) == 20
+
+
+@pytest.mark.parametrize(
+    ("where", "advice"),
+    [
+        ("ip in symbol('parse_heder')", "parse_header"),
+        ("ip in symbol('malloc', 'libc.so.7')", "libc.so.6"),
+        ("ip in symbol('render', 'libc*')", "no symbol in `libc"),
+        ("ip in mapping('plaecs')", "`places`"),
+        ("ip in mapping('[haep]')", "no mapping"),
+    ],
+)
+def test_a_name_that_matches_nothing(where, advice):
+    with pytest.raises(pb.FilterError, match=advice):
+        record(places(), 1, "parse").where(where)

@@ -1,0 +1,95 @@
+"""Names are right for the time of the sample."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+from tests.symbols.places import functions, only_stack, places, plugin, record, stacks
+
+
+def line_of(mark):
+    lines = (ROOT / "tests/workloads/places.c").read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if f"line: {mark}" in line)
+
+
+@pytest.mark.parametrize("flags", [(), ("-no-pie",)])
+def test_functions_of_a_program_that_has_exited(recorder, flags):
+    samples = recorder(places(*flags), 30, "parse", 12, "render")
+    assert functions(samples) == {"parse_header": 30, "render": 12}
+    assert samples.top("module", weight=None) == [(places(*flags), 42)]
+
+
+def test_inlined_frames_have_the_lines_of_their_calls(recorder):
+    samples = recorder(places(), 3, "inline", stacks=True)
+    source = str(ROOT / "tests/workloads/places.c")
+    assert len(samples) == 3
+    for row in samples:
+        seen = [(frame.symbol, os.path.basename(frame.file), frame.line) for frame in row.stack[:3]]
+        assert seen == [
+            (name, os.path.basename(source), line_of(name)) for name in ("innermost", "middle", "outer")
+        ]
+        assert {frame.address for frame in row.stack[:3]} == {row.ip}
+    assert functions(samples) == {"outer": 3}
+
+
+def test_across_fork_and_exec_to_the_same_addresses(recorder):
+    first, second = places("-no-pie"), places("-no-pie", "-DPARSE=parse_footer")
+    samples = recorder(first, 5, "parse", "fork", 7, "parse", "exec", second, 11, "parse")
+    assert functions(samples) == {"parse_header": 5 + 2 * 7, "parse_footer": 2 * 11}
+
+
+def test_libraries_that_take_turns_at_one_address(recorder):
+    alpha, omega = plugin("alpha"), plugin("omega")
+    samples = recorder(places(), 5, "plugin", alpha, 7, "plugin", omega, 11, "plugin", alpha)
+    assert functions(samples) == {"alpha": 16, "omega": 7}
+    assert len(set(samples["ip"].tolist())) == 1
+
+
+def test_a_thread_that_changes_cpu_after_dlopen(recorder):
+    script = [word for name in ("alpha", "omega") * 5 for word in ("wander", plugin(name))]
+    assert functions(recorder(places(), 3, *script)) == {"alpha": 15, "omega": 15}
+
+
+def test_frame_pointer_stacks_and_their_limit(recorder):
+    found = stacks(recorder(places(), 2, "deep", 40, 3, "deep", 200, stacks=True))
+    (shallow, few), (deep, more) = found.items()
+    assert (few, more) == (2, 3)
+    # A leaf function without a frame of its own hides its caller.
+    assert shallow[0] == "render" and shallow.count("descend") in (39, 40)
+    assert "main" in shallow and "..." not in shallow
+    assert deep == ("render", *["descend"] * 126, "...")
+
+
+def test_vdso(recorder):
+    samples = recorder(places(), 4, "vdso")
+    assert samples.top("module", weight=None) == [("[vdso]", 4)]
+    assert [name.endswith("clock_getres") for name in functions(samples)] == [True]
+
+
+def test_kernel_frames_lead_to_user_frames(recorder):
+    samples = recorder(places(), 4, "kernel", stacks=True)
+    assert len(samples) == 4
+    stack = only_stack(samples)
+    assert stack.index("read_zero") < stack.index("vfs_read") < len(stack) - 2
+    modules = [frame.module for frame in next(iter(samples)).stack]
+    assert modules[0] == "[kernel.kallsyms]" and any("libc" in (module or "") for module in modules)
+
+
+def test_generated_code(recorder):
+    samples = recorder(places(), 6, "jit", "js::a;b </script> é")
+    try:
+        assert functions(samples) == {"js::a;b </script> é": 6}
+        assert len(samples.where("ip in symbol('js::*')")) == 6
+    finally:
+        Path(f"/tmp/perf-{samples['pid'][0]}.map").unlink()
+
+
+@pytest.mark.parametrize("name", ["a b;c", "new\nline", "é\udcff\x1b[31m", "x (deleted) y", "[heap]"])
+def test_odd_paths(tmp_path, name):
+    program = shutil.copy(places(), tmp_path / name)
+    samples = record(program, 3, "parse")
+    assert functions(samples) == {"parse_header": 3}
+    assert samples.top("module", weight=None) == [(str(program), 3)]
