@@ -14,6 +14,7 @@ import pytest
 import pyperfbpf as pb
 from pyperfbpf.symbols.binary import Binary
 from pyperfbpf.symbols.files import open_file
+from pyperfbpf.symbols.lookup import kernel_symbols
 from pyperfbpf.symbols.stacks import resolve_stacks
 from tests.support import ROOT, workload
 from tests.symbols.places import PERF_RECORD, functions, only_stack, places, record, run, stacks, tool
@@ -41,6 +42,10 @@ def test_stacks_agree_with_perf_script(tmp_path, graph):
             frame = ours.frames[index]
             if symbol != "[unknown]" and not symbol.endswith("@plt"):
                 named += 1
+                if module == frame.module == "[kernel.kallsyms]" and frame.symbol != symbol:
+                    # Of a kernel function's aliases perf takes the last, and we the plainest.
+                    if set(kernel_symbols(symbol)) & set(kernel_symbols(frame.symbol or "")):
+                        continue
                 if (frame.symbol, frame.module) != (symbol.partition("@")[0], module):
                     differing.append((frame, symbol, module))
     # perf names a return address itself, and we the call before it. They differ only at a function's start.
