@@ -1,0 +1,67 @@
+"""Files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from pyperfbpf.errors import Error, printable
+
+PathName = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def replacing(path: PathName) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if the block ends well."""
+    with _explained(path):
+        if _is_stream(path):
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        with _draft(path) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            os.replace(file.name, os.path.realpath(path))
+
+
+def check_writable(path: PathName) -> None:
+    """Fails now if `replacing` would fail later, for any reason but a full disk."""
+    with _explained(path):
+        if not _is_stream(path):
+            with _draft(path):
+                pass
+
+
+def _is_stream(path: PathName) -> bool:
+    """A pipe or a device is written to, never replaced."""
+    if os.path.isdir(path):
+        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+@contextlib.contextmanager
+def _draft(path: PathName) -> Iterator[BinaryIO]:
+    # Hidden, and without the suffix, so that a query over `*.parquet` never meets half a file.
+    draft = Path(os.path.realpath(path)).with_name(f".pyperfbpf-{secrets.token_hex(8)}")
+    with open(draft, "xb") as file:
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                os.chmod(file.fileno(), os.stat(path).st_mode & 0o777)
+            yield file
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _explained(path: PathName) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror or error
+        raise Error(f"cannot write {printable(os.fspath(path))}: {cause}. Choose another path.") from error

@@ -1,0 +1,127 @@
+"""A profile by function instead of by address: its call paths, their tree, and self and total weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pyperfbpf.fields.ragged import flatten, slices
+from pyperfbpf.fields.store import Array, Ragged
+from pyperfbpf.formats.keys import totals
+from pyperfbpf.formats.profile import Profile, frame_name, module_name
+from pyperfbpf.samples.ranking import UNKNOWN
+from pyperfbpf.symbols.stacks import Frame
+
+TRUNCATED = "[truncated]"
+
+
+class Function(NamedTuple):
+    name: str
+    module: str
+    kind: Literal["user", "kernel", "label"]
+
+
+@dataclass(frozen=True)
+class Calls:
+    """`paths` has the profile's rows, root first: labels, then the stack. None is empty."""
+
+    functions: list[Function]  # sorted
+    paths: Ragged
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Node 0 is the root. A parent comes before its children, and siblings are in order of function."""
+
+    parent: Array
+    function: Array
+    total: Array
+    own: Array
+    pruned: int  # no node is as light as this, and heavier ones are all there
+
+
+def function_of(frame: Frame) -> Function:
+    return Function(frame_name(frame), module_name(frame), "kernel" if frame.address >> 63 else "user")
+
+
+def call_paths(profile: Profile, identify: Callable[[Frame], Function] = function_of) -> Calls:
+    of_frames = list(map(identify, profile.frames))
+    roots, root_ids = _roots(profile)
+    functions = sorted({*of_frames, *(function for root in roots for function in root)})
+    numbers = {function: number for number, function in enumerate(functions)}
+    frames = np.array([numbers[function] for function in of_frames], np.int32)
+    sizes = np.array([len(root) for root in roots], np.int64)
+    data = np.array([numbers[function] for root in roots for function in root], np.int32)
+    heads = Ragged(data, np.cumsum(sizes) - sizes, sizes)[root_ids]
+
+    lengths = heads.lengths + profile.stacks.lengths
+    paths = Ragged(np.empty(lengths.sum(), np.int32), np.cumsum(lengths) - lengths, lengths)
+    for part in slices(paths):
+        head, stack, starts = flatten(heads[part]), flatten(profile.stacks[part]), paths.starts[part]
+        paths.data[np.repeat(starts - head.starts, head.lengths) + np.arange(len(head.data))] = head.data
+        leaves = np.repeat(starts + lengths[part] - 1 + stack.starts, stack.lengths)
+        paths.data[leaves - np.arange(len(stack.data))] = frames[stack.data]
+    return Calls(functions, paths)
+
+
+def own_weights(calls: Calls, weights: Array) -> Array:
+    """By function: the weight of the paths that end in it."""
+    paths = calls.paths
+    return totals(paths.data[paths.starts + paths.lengths - 1], weights, len(calls.functions))
+
+
+def total_weights(calls: Calls, weights: Array) -> Array:
+    """By function: the weight of the paths that it is on, once each however often it recurs."""
+    sums = np.zeros(len(calls.functions), np.uint64)
+    for part in slices(calls.paths):
+        paths = flatten(calls.paths[part])
+        rows = np.repeat(np.arange(len(paths.starts)), paths.lengths)
+        pairs = np.sort(rows << 32 | paths.data)
+        first = np.append(True, pairs[1:] != pairs[:-1])
+        np.add.at(sums, pairs[first] & 0xFFFFFFFF, weights[part][rows[first]])
+    return sums
+
+
+def call_tree(calls: Calls, weights: Array, most_nodes: int) -> Tree:
+    """Built a level at a time. Whenever there are too many nodes, the lightest go, and all below them."""
+    paths, width = calls.paths, len(calls.functions)
+    parent, function = np.array([-1]), np.array([-1])
+    total, own = np.array([weights.sum()], np.uint64), np.zeros(1, np.uint64)
+    rows, nodes = np.arange(len(weights)), np.zeros(len(weights), np.int64)
+    depth = pruned = 0
+    while len(rows):
+        edges, ids = np.unique(nodes * width + paths.data[paths.starts[rows] + depth], return_inverse=True)
+        depth += 1
+        ended, nodes = paths.lengths[rows] == depth, ids + len(parent)
+        parent, function = np.append(parent, edges // width), np.append(function, edges % width)
+        total = np.append(total, totals(ids, weights[rows], len(edges)))
+        own = np.append(own, totals(ids[ended], weights[rows[ended]], len(edges)))
+        if len(total) > most_nodes:
+            pruned = max(pruned, int(np.partition(total, -most_nodes - 1)[-most_nodes - 1]))
+        kept = total > pruned
+        kept[0] = True
+        renumbered = np.append(np.cumsum(kept) - 1, -1)  # the root's parent stays -1
+        going_on = kept[nodes] & ~ended
+        rows, nodes = rows[going_on], renumbered[nodes[going_on]]
+        parent, function, total, own = renumbered[parent[kept]], function[kept], total[kept], own[kept]
+    return Tree(parent, function, total, own, pruned)
+
+
+def _roots(profile: Profile) -> tuple[list[list[Function]], Array]:
+    """What stands above the stacks, and which each row has."""
+    bare = profile.stacks.lengths == 0
+    kinds, ids = np.unique(profile.label_ids << 2 | profile.truncated << 1 | bare, return_inverse=True)
+
+    def names(kind: int) -> Iterator[str]:
+        labels = profile.labels[kind >> 2]
+        for key, value in labels:
+            yield value if key in ("comm", "overflow") and value else f"{key} = {value}"
+        if kind & 2:
+            yield TRUNCATED
+        elif kind & 1 and not labels:
+            yield UNKNOWN
+
+    return [[Function(name, "", "label") for name in names(kind)] for kind in kinds.tolist()], ids

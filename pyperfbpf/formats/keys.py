@@ -1,0 +1,65 @@
+"""Grouping samples by several keys at once, and writing a key's value for people."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from pyperfbpf.errors import printable
+from pyperfbpf.fields.data_src import VALUES
+from pyperfbpf.fields.store import Array
+from pyperfbpf.fields.table import find_field
+from pyperfbpf.samples.samples import Samples
+
+MISSING = "[missing]"
+OVERFLOW = "[overflow]"  # the counts for which the kernel's table had no room
+
+_ADDRESS = re.compile(r"\W*(\w*\.)?(\w*addr|r?ip|br_target|txn)\b|\W*reg\.|data_src$", re.IGNORECASE)
+
+
+def are_counts(samples: Samples) -> bool:
+    return "overflow" in samples._store.arrays
+
+
+def count_keys(counts: Samples) -> list[str]:
+    return [name for name in counts.columns if name not in ("count", "period", "overflow")]
+
+
+def combine(indices: Iterable[Array], length: int) -> tuple[Array, Array]:
+    """Each row's group, where rows agree in every index; and a row from each group."""
+    ids, size = np.zeros(length, np.int64), min(length, 1)
+    for index in indices:
+        width = int(index.max(initial=0)) + 1
+        ids = ids * width + index
+        if size * width <= 4 * length:  # few enough to number without sorting
+            ids = (np.cumsum(np.bincount(ids) > 0) - 1)[ids]
+        else:
+            ids = np.unique(ids, return_inverse=True)[1]
+        size = int(ids.max(initial=-1)) + 1
+    members = np.empty(size, np.intp)
+    members[ids] = np.arange(length)
+    return ids, members
+
+
+def totals(ids: Array, values: Array, size: int) -> Array:
+    """Exact sums by group, which bincount's floats are not."""
+    sums = np.zeros(size, np.uint64)
+    np.add.at(sums, ids, values.astype(np.uint64, copy=False))
+    return sums
+
+
+def value_name(key: str, value: object) -> str | None:
+    """The filter language's constant for a value, such as `l3` for a `mem_lvl` of 3."""
+    field = find_field(key)
+    names = VALUES.get(field.name, {}) if field else {}
+    return next((name for name, number in names.items() if number == value), None)
+
+
+def value_text(key: str, value: object) -> str:
+    if value is None:
+        return MISSING
+    if isinstance(value, int):
+        return value_name(key, value) or (f"{value:#x}" if _ADDRESS.match(key) else str(int(value)))
+    return value.hex() if isinstance(value, bytes) else printable(str(value))

@@ -1,0 +1,122 @@
+"""Samples or counts added up by stack: what flame graphs, pprof and reports are made from."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyperfbpf.errors import printable
+from pyperfbpf.fields.store import Array, EventInfo, Mask, Ragged
+from pyperfbpf.formats.keys import OVERFLOW, are_counts, combine, count_keys, totals, value_text
+from pyperfbpf.perf.attr import Attr, Type
+from pyperfbpf.samples.offline import refusal
+from pyperfbpf.samples.ranking import UNKNOWN, group
+from pyperfbpf.samples.samples import Samples
+from pyperfbpf.symbols.stacks import Frame, resolve_stacks
+
+Labels = tuple[tuple[str, str], ...]
+
+_CLOCKS = (0, 1)  # PERF_COUNT_SW_CPU_CLOCK and _TASK_CLOCK
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The arrays have a row for each distinct pair of a stack and its labels."""
+
+    frames: list[Frame]
+    stacks: Ragged  # indices into `frames`, leaf first
+    truncated: Mask
+    labels: list[Labels]  # names and values: the thread's name, or the keys of counts
+    label_ids: Array
+    counts: Array
+    weights: Array
+
+
+def by_event(samples: Samples) -> list[tuple[EventInfo, Samples]]:
+    """Periods of different events cannot be added up. Events without samples are left out, unless all are."""
+    store = samples._store
+    if "event" not in store.arrays or not store.length:
+        return [(store.events[0], samples)]
+    index = store.flat("event")
+    same: dict[str, list[int]] = {}  # a hybrid CPU may have an event once for each kind of core
+    for number in np.flatnonzero(np.bincount(index)).tolist():
+        same.setdefault(store.events[number].name, []).append(number)
+    return [
+        (
+            store.events[numbers[0]],
+            Samples(store.take(np.flatnonzero(np.isin(index, numbers))), samples.columns, samples._history),
+        )
+        for numbers in same.values()
+    ]
+
+
+def unit(event: EventInfo, samples: Samples) -> str:
+    """What `weigh` counts."""
+    if not _has_periods(samples):
+        return "samples"
+    attr = Attr.unpack(event.attr)
+    return "nanoseconds" if attr.type == Type.SOFTWARE and attr.config in _CLOCKS else "events"
+
+
+def weigh(samples: Samples) -> tuple[Array, Array]:
+    """For each row, how many samples it is and how many events they stand for."""
+    store = samples._store
+    counts = store.flat("count") if are_counts(samples) else np.ones(store.length, np.uint64)
+    return counts, store.flat("period") if _has_periods(samples) else counts
+
+
+def summarise(samples: Samples, *, lines: bool) -> Profile:
+    """For the samples of one event. `lines` brings in files, lines and inlined functions."""
+    resolved = resolve_stacks(samples._store, samples._history, lines=lines)
+    labels, label_ids = _label(samples)
+    ids, members = combine((resolved.ids, label_ids), len(samples))
+    rows = resolved.ids[members]
+    counts, weights = (totals(ids, values, len(members)) for values in weigh(samples))
+    return Profile(
+        resolved.frames,
+        resolved.stacks[rows],
+        resolved.truncated[rows],
+        labels,
+        label_ids[members],
+        counts,
+        weights,
+    )
+
+
+def module_name(frame: Frame) -> str:
+    return printable(os.path.basename(frame.module or ""))
+
+
+def frame_name(frame: Frame) -> str:
+    """A frame without a symbol goes by its module, in brackets."""
+    if frame.symbol:
+        return printable(frame.symbol)
+    module = module_name(frame) or UNKNOWN
+    return module if module.startswith("[") else f"[{module}]"
+
+
+def _has_periods(samples: Samples) -> bool:
+    store = samples._store
+    return "period" in store.arrays and not np.any(store.absent.get("period", False))
+
+
+def _label(samples: Samples) -> tuple[list[Labels], Array]:
+    counted = are_counts(samples)
+    if counted:
+        names = [name for name in count_keys(samples) if name != "stack"]
+    else:
+        names = [] if refusal(samples._store, "comm") else ["comm"]
+    grouped = [group(samples._column(name)) for name in names]
+    overflow = samples._store.flat("overflow") if counted else np.zeros(len(samples), np.bool_)
+    ids, members = combine((*(index for _, index in grouped), overflow), len(samples))
+    columns = [
+        [(printable(name), value_text(name, value)) for value in keys[index[members]].tolist()]
+        for name, (keys, index) in zip(names, grouped, strict=True)
+    ]
+    labels = [
+        (("overflow", OVERFLOW),) if full else tuple(pairs)
+        for full, *pairs in zip(overflow[members].tolist(), *columns, strict=True)
+    ]
+    return labels, ids
