@@ -77,45 +77,86 @@ static bool grow(struct site_set *set)
 	return set->slots;
 }
 
+/* The site's index, or -1 for want of memory. */
+static int64_t intern(struct site_set *set, const struct ppb_site *site)
+{
+	if (2 * set->count >= set->size && !grow(set))
+		return -1;
+	uint32_t *slot = slot_of(set, site);
+	if (!*slot) {
+		set->sites[set->count++] = *site;
+		*slot = set->count;
+	}
+	return *slot - 1;
+}
+
+/* Neighbouring chains share most of their callers, which spares searching the address space for them. */
+struct recent {
+	uint64_t word, context;
+	int64_t state;
+	int32_t site;
+	bool returns, valid;
+};
+
+enum { RECENT = 4096 };
+
 int64_t ppb_distinct_sites(const struct ppb_chains *chains, const int64_t *states,
 			   const struct ppb_spaces *spaces, const uint32_t *pids, const bool *private,
 			   int32_t *entries, int64_t *depths, struct ppb_site **sites)
 {
 	struct site_set set = { 0 };
-	int64_t result = -1;
-	for (int64_t row = 0; row < chains->count; row++) {
+	struct recent *recents = calloc(RECENT, sizeof(*recents));
+	bool good = recents;
+	for (int64_t row = 0; good && row < chains->count; row++) {
+		const uint64_t *words = chains->words + chains->starts[row];
+		const int32_t *first = entries;
+		int64_t state = states[row];
 		uint64_t context = 0;
 		bool returns = false;
-		depths[row] = 0;
-		for (int64_t i = 0; i < chains->lengths[row]; i++) {
-			uint64_t word = chains->words[chains->starts[row] + i];
+		for (int64_t i = 0, length = chains->lengths[row]; good && i < length; i++) {
+			uint64_t word = words[i];
 			if (word >= (uint64_t)PERF_CONTEXT_MAX) {
 				context = word;
 				returns = false;
 				continue;
 			}
-			struct ppb_site site = { word, PPB_SITE_NOWHERE, 0, returns && word };
-			if (context ? context == (uint64_t)PERF_CONTEXT_KERNEL : word >> 63)
-				site.mapping = PPB_SITE_KERNEL;
-			else if (!context || context == (uint64_t)PERF_CONTEXT_USER)
-				site.mapping = ppb_spaces_find(spaces, states[row], word - site.returns);
-			if (site.mapping >= 0 && private[site.mapping])
-				site.pid = pids[states[row]];
-			if (2 * set.count >= set.size && !grow(&set))
-				goto out;
-			uint32_t *slot = slot_of(&set, &site);
-			if (!*slot) {
-				set.sites[set.count++] = site;
-				*slot = set.count;
+			struct recent *recent = &recents[mix(state, word) % RECENT];
+			if (!recent->valid || recent->word != word || recent->context != context ||
+			    recent->state != state || recent->returns != returns) {
+				struct ppb_site site = { word, PPB_SITE_NOWHERE, 0, returns && word };
+				if (context ? context == (uint64_t)PERF_CONTEXT_KERNEL : word >> 63)
+					site.mapping = PPB_SITE_KERNEL;
+				else if (!context || context == (uint64_t)PERF_CONTEXT_USER)
+					site.mapping = ppb_spaces_find(spaces, state, word - site.returns);
+				if (site.mapping >= 0 && private[site.mapping])
+					site.pid = pids[state];
+				*recent = (struct recent){ word, context, state, intern(&set, &site), returns, true };
+				good = recent->site >= 0;
 			}
-			*entries++ = *slot - 1;
-			depths[row]++;
+			*entries++ = recent->site;
 			returns = true;
 		}
+		depths[row] = entries - first;
 	}
-	result = set.count;
-out:
+	free(recents);
 	free(set.slots);
 	*sites = set.sites;
-	return result;
+	return good ? (int64_t)set.count : -1;
+}
+
+int64_t ppb_expand_sites(const int32_t *entries, const int64_t *depths, int64_t rows,
+			 const int32_t *first_frames, int32_t *frames, int64_t *lengths)
+{
+	int64_t total = 0;
+	for (int64_t row = 0; row < rows; row++) {
+		int64_t before = total;
+		for (const int32_t *end = entries + depths[row]; entries < end; entries++) {
+			int32_t first = first_frames[*entries], width = first_frames[*entries + 1] - first;
+			for (int32_t i = 0; frames && i < width; i++)
+				frames[total + i] = first + i;
+			total += width;
+		}
+		lengths[row] = total - before;
+	}
+	return total;
 }

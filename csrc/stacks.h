@@ -33,3 +33,8 @@ struct ppb_site {
 int64_t ppb_distinct_sites(const struct ppb_chains *chains, const int64_t *states,
 			   const struct ppb_spaces *spaces, const uint32_t *pids, const bool *private,
 			   int32_t *entries, int64_t *depths, struct ppb_site **sites);
+
+/* Puts the frames from first_frames[site] up to first_frames[site + 1] in place of each site. Fills `lengths`,
+ * and `frames` unless that is NULL, and returns the total. */
+int64_t ppb_expand_sites(const int32_t *entries, const int64_t *depths, int64_t rows,
+			 const int32_t *first_frames, int32_t *frames, int64_t *lengths);

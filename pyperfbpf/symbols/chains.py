@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyperfbpf._native import ffi
+from pyperfbpf._native import ffi, lib
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.symbols.spaces import END_OF_TIME, Spaces, pointer
@@ -71,6 +71,16 @@ def marked_truncated(chains: Ragged) -> Mask:
     last = (chains.starts + chains.lengths - 1)[marked]
     marked[marked] = (chains.data[last] == USER) & (chains.data[last - 1] != KERNEL)
     return marked
+
+
+def distinct(rows: Ragged, states: Array) -> tuple[Array, Array]:
+    """A number for each row, the same where chain and state are; and the first row with each number."""
+    ids, firsts = np.empty((2, len(states)), np.int64)
+    c_rows, _keep = for_c(rows)
+    count = lib.ppb_distinct_chains(c_rows, *(pointer("int64_t", array) for array in (states, ids, firsts)))
+    if count < 0:
+        raise MemoryError
+    return ids, firsts[:count]
 
 
 def for_c(chains: Ragged) -> tuple[Any, object]:

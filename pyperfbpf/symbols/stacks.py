@@ -68,7 +68,7 @@ def resolve_leaves(store: Store, history: History, *, lines: bool = False) -> St
 def _resolve(store: Store, rows: Ragged, history: History, lines: bool) -> Stacks:
     spaces = history.derived(code_spaces)
     states = chains.states_of(store, spaces)
-    ids, firsts = _distinct_chains(rows, states)
+    ids, firsts = chains.distinct(rows, states)
     rows = rows[firsts]
     entries, depths, sites = _distinct_sites(rows, states[firsts], spaces)
     truncated = (depths >= chains.frame_limit(store)) | chains.marked_truncated(rows)
@@ -82,19 +82,9 @@ def _resolve(store: Store, rows: Ragged, history: History, lines: bool) -> Stack
         for address, (module, places) in zip(sites["address"].tolist(), named, strict=True)
         for symbol, file, line in places
     ]
-    bounds = np.append(0, np.cumsum(depths))
     if len(frames) > len(sites):
-        entries, bounds = _expand(entries, bounds, np.array([len(places) for _, places in named], np.int32))
-    return Stacks(ids, Ragged(entries, bounds[:-1], np.diff(bounds)), frames, truncated)
-
-
-def _distinct_chains(rows: Ragged, states: Array) -> tuple[Array, Array]:
-    ids, firsts = np.empty((2, len(states)), np.int64)
-    c_rows, _keep = chains.for_c(rows)
-    count = lib.ppb_distinct_chains(c_rows, *(pointer("int64_t", array) for array in (states, ids, firsts)))
-    if count < 0:
-        raise MemoryError
-    return ids, firsts[:count]
+        entries, depths = _expand(entries, depths, np.cumsum([0, *(len(places) for _, places in named)]))
+    return Stacks(ids, Ragged(entries, np.cumsum(depths) - depths, depths), frames, truncated)
 
 
 def _distinct_sites(rows: Ragged, states: Array, spaces: Spaces) -> tuple[Array, Array, Array]:
@@ -112,15 +102,17 @@ def _distinct_sites(rows: Ragged, states: Array, spaces: Spaces) -> tuple[Array,
     return entries[: depths.sum()], depths, np.frombuffer(ffi.buffer(sites, count * _SITE.itemsize)[:], _SITE)
 
 
-def _expand(entries: Array, bounds: Array, widths: Array) -> tuple[Array, Array]:
-    """Puts the run of `widths[site]` frames in place of each site."""
-    counts = widths[entries]
-    before = np.append(0, np.cumsum(counts, dtype=np.int64))
-    first_frame = np.cumsum(widths, dtype=np.int32) - widths
-    # The sum is small, so it is right even if its parts wrap around.
-    expanded = np.repeat(first_frame[entries] - before[:-1].astype(np.int32), counts)
-    expanded += np.arange(len(expanded), dtype=np.int32)
-    return expanded, before[bounds]
+def _expand(entries: Array, depths: Array, first_frames: Array) -> tuple[Array, Array]:
+    lengths = np.empty_like(depths)
+    sites = (
+        pointer("int32_t", entries),
+        pointer("int64_t", depths),
+        len(depths),
+        pointer("int32_t", first_frames),
+    )
+    frames = np.empty(lib.ppb_expand_sites(*sites, ffi.NULL, pointer("int64_t", lengths)), np.int32)
+    lib.ppb_expand_sites(*sites, pointer("int32_t", frames), pointer("int64_t", lengths))
+    return frames, lengths
 
 
 def _name_sites(

@@ -27,6 +27,11 @@ def binary_at(path):
     return Binary(partial(open_file, path), os.path.realpath(path))
 
 
+def same_function(frame, symbol):
+    """Of a kernel function's aliases perf takes the last, and we the plainest."""
+    return frame.symbol == symbol or set(kernel_symbols(symbol)) & set(kernel_symbols(frame.symbol or ""))
+
+
 @pytest.mark.parametrize("graph", ["fp", "dwarf"])
 def test_stacks_agree_with_perf_script(tmp_path, graph):
     path = tmp_path / "perf.data"
@@ -42,11 +47,7 @@ def test_stacks_agree_with_perf_script(tmp_path, graph):
             frame = ours.frames[index]
             if symbol != "[unknown]" and not symbol.endswith("@plt"):
                 named += 1
-                if module == frame.module == "[kernel.kallsyms]" and frame.symbol != symbol:
-                    # Of a kernel function's aliases perf takes the last, and we the plainest.
-                    if set(kernel_symbols(symbol)) & set(kernel_symbols(frame.symbol or "")):
-                        continue
-                if (frame.symbol, frame.module) != (symbol.partition("@")[0], module):
+                if frame.module != module or not same_function(frame, symbol.partition("@")[0]):
                     differing.append((frame, symbol, module))
     # perf names a return address itself, and we the call before it. They differ only at a function's start.
     assert named > 20
