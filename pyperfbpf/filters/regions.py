@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +14,10 @@ from pyperfbpf.fields.read import absent, either
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.bounds import Bounds
-from pyperfbpf.symbols.chains import FIRST_MARKER, frame_limit, marked_truncated
+from pyperfbpf.symbols import chains
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.regions import in_mappings, in_symbols
-from pyperfbpf.symbols.spaces import END_OF_TIME
+from pyperfbpf.symbols.spaces import END_OF_TIME, all_spaces
 from pyperfbpf.symbols.unwind import unwind
 
 _ITEMS = 1 << 22  # frames or branches at a time
@@ -52,23 +55,35 @@ class Regions:
         return Verdict.unless(*in_mappings(self.history, region.glob, pid, time, values))
 
     def has(self, node: tree.Has, store: Store) -> Verdict:
-        name = "callchain" if node.sequence == "stack" else "branches"
-        store = unwind(store, self.history) if node.sequence == "stack" else store
+        if node.sequence != "stack":
+            end = "source" if node.sequence == "branch.from" else "target"
+            found, unknown = self._search(node.region, store, "branches", partial(_branch_ends, end))
+            return Verdict.unless(found, either(unknown, absent(store, "branches")))
+        # Samples share few stacks, so each is searched once for each state of its process.
+        store = unwind(store, self.history)
+        states = chains.states_of(store, self.history.derived(all_spaces))
+        ids, firsts = chains.distinct(store.ragged("callchain"), states)
+        call_sites = partial(_call_sites, chains.frame_limit(store))
+        found, unknown = self._search(node.region, store.take(firsts), "callchain", call_sites)
+        return Verdict.unless(found[ids], either(unknown[ids], absent(store, "callchain")))
+
+    def _search(
+        self,
+        region: tree.Region,
+        store: Store,
+        name: str,
+        addresses_of: Callable[[Ragged], tuple[Ragged, Mask]],
+    ) -> tuple[Mask, Mask]:
+        """Whether any address of each sample's sequence is in the region, and whether that is unknown."""
         sequences = store.ragged(name)
         found, unknown = np.zeros(store.length, np.bool_), np.zeros(store.length, np.bool_)
         for rows in ragged.slices(sequences, _ITEMS):
-            items = ragged.flatten(sequences[rows])
-            if node.sequence == "stack":
-                unfinished, items = marked_truncated(items), _call_sites(items)
-                unknown[rows] = unfinished | (items.lengths == 0) | (items.lengths >= frame_limit(store))
-                addresses = items.data
-            else:
-                addresses = items.data["source" if node.sequence == "branch.from" else "target"]
-            inside = self.contains(node.region, addresses, store.take(rows), items.lengths)
-            found[rows] = _count(inside.true, items) > 0
+            addresses, unknown[rows] = addresses_of(ragged.flatten(sequences[rows]))
+            inside = self.contains(region, addresses.data, store.take(rows), addresses.lengths)
+            found[rows] = _count(inside.true, addresses) > 0
             if inside.unknown is not None:
-                unknown[rows] |= _count(inside.unknown, items) > 0
-        return Verdict(found, either(unknown & ~found, absent(store, name)))
+                unknown[rows] |= _count(inside.unknown, addresses) > 0
+        return found, unknown & ~found
 
     def _in_ranges(self, region: tree.Ranges, values: Array) -> Mask:
         if id(region) not in self._bounds:
@@ -92,10 +107,18 @@ def _count(marks: Mask, rows: Ragged) -> Array:
     return counts
 
 
-def _call_sites(chains: Ragged) -> Ragged:
-    """Call chains without markers. A return address steps back into its call, which may end a function."""
-    is_frame = chains.data < FIRST_MARKER
+def _branch_ends(end: str, branches: Ragged) -> tuple[Ragged, Mask]:
+    return replace(branches, data=branches.data[end]), np.zeros(len(branches.starts), np.bool_)
+
+
+def _call_sites(limit: int, stacks: Ragged) -> tuple[Ragged, Mask]:
+    """Call chains without markers, and those that are not whole.
+
+    A return address steps back into its call, which may be the last instruction of a function.
+    """
+    is_frame = stacks.data < chains.FIRST_MARKER
     is_return = np.roll(is_frame, 1)
-    is_return[chains.starts[chains.lengths > 0]] = False
-    lengths = _count(is_frame, chains)
-    return Ragged((chains.data - is_return)[is_frame], np.cumsum(lengths) - lengths, lengths)
+    is_return[stacks.starts[stacks.lengths > 0]] = False
+    lengths = _count(is_frame, stacks)
+    sites = Ragged((stacks.data - is_return)[is_frame], np.cumsum(lengths) - lengths, lengths)
+    return sites, chains.marked_truncated(stacks) | (lengths == 0) | (lengths >= limit)

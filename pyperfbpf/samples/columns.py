@@ -19,7 +19,7 @@ from pyperfbpf.filters.parser import parse
 from pyperfbpf.filters.syntax import is_signed
 from pyperfbpf.samples.offline import scope_of
 from pyperfbpf.symbols.history import History
-from pyperfbpf.symbols.stacks import resolve_stacks
+from pyperfbpf.symbols.stacks import TRUNCATED, resolve_stacks
 
 
 class Column(NamedTuple):
@@ -95,7 +95,8 @@ def _stacks(store: Store, history: History) -> Array:
     """A tuple of frames for each sample. Samples with the same stack share it."""
     resolved = resolve_stacks(store, history)
     frames, stacks = _objects(resolved.frames), resolved.stacks
-    distinct = _objects(tuple(frames[stacks.row(i)]) for i in range(len(stacks.starts)))
+    ends = ((TRUNCATED,) if cut else () for cut in resolved.truncated.tolist())
+    distinct = _objects((*frames[stacks.row(i)], *end) for i, end in enumerate(ends))
     column: Array = distinct[resolved.ids]
     return column
 

@@ -116,3 +116,10 @@ def test_concatenation_marks_what_one_batch_lacks():
     second = samples_of({"ip": [3], "raw": [b"def"], "cpu": [0]}, (CYCLES,))
     both = Samples(concatenate([first._store, second._store]), ["ip", "raw", "cpu"], first._history)
     assert [(row.ip, row.raw, row.cpu) for row in both] == [(2, b"bc", None), (3, b"def", 0)]
+
+
+def test_a_stack_that_was_cut_off_says_so():
+    user = 2**64 - 512
+    whole, cut = samples_of({"pid": [1, 1], "callchain": [[user, 7, 8], [user, *[7] * 127]]})["stack"]
+    assert [(frame.address, frame.symbol) for frame in whole] == [(7, None), (8, None)]
+    assert (len(cut), cut[-1].symbol) == (128, "[truncated]")
