@@ -34,7 +34,7 @@ static int prepare(const char *cwd, const int stdio[3], int channel)
 }
 
 int ppb_spawn(const char *path, char *const argv[], char *const envp[], const char *cwd, const int stdio[3],
-	      int channel)
+	      int channel, int own_session)
 {
 	sigset_t all, before;
 	int pid, error;
@@ -48,6 +48,8 @@ int ppb_spawn(const char *path, char *const argv[], char *const envp[], const ch
 		pthread_sigmask(SIG_SETMASK, &before, NULL);
 		return pid < 0 ? -error : pid;
 	}
+	if (own_session)
+		setsid();
 	if (!prepare(cwd, stdio, channel)) {
 		if (read(CHANNEL, &go, 1) != 1)
 			_exit(127);

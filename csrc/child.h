@@ -6,4 +6,4 @@
  * If the other end closes instead, it exits. If it cannot exec, it sends errno as an int. Returns its pid, or -errno.
  */
 int ppb_spawn(const char *path, char *const argv[], char *const envp[], const char *cwd, const int stdio[3],
-	      int channel);
+	      int channel, int own_session);

@@ -20,7 +20,6 @@
 #define TICK_MS 25
 #define FIRST_CAPACITY (256 << 10)
 #define SIDEBAND_BOUND (256 << 20)
-#define TID_OFFSET 20 /* in a sample: after the header, ip and pid */
 
 enum source { SOURCE_RING, SOURCE_END, SOURCE_QUIT };
 
@@ -55,8 +54,7 @@ struct ppb_drain {
 	struct ppb_drain_counts counts;
 	const uint64_t *count;
 	uint64_t limit;
-	bool skip_own, is_ready;
-	uint32_t other_tid;
+	bool paused, is_ready;
 };
 
 static void release(struct buffer *buffer)
@@ -107,7 +105,7 @@ static void empty_ring(struct ppb_drain *drain, const struct ring *ring)
 	struct ppb_drain_counts *counts = &drain->counts;
 
 	while (tail < head) {
-		/* Records are whole words, so neither a header nor a tid is ever split. */
+		/* Records are whole words, so a header is never split. */
 		size_t offset = tail & (size - 1);
 		const struct perf_event_header *header = (const void *)(data + offset);
 
@@ -118,11 +116,7 @@ static void empty_ring(struct ppb_drain *drain, const struct ring *ring)
 		} else if (ring->is_sideband && header->type != PERF_RECORD_SAMPLE) {
 			counts->sideband_dropped += !enqueue(&drain->sideband, data, size, offset, header->size);
 		} else if (!ring->is_sideband && header->type == PERF_RECORD_SAMPLE) {
-			uint32_t tid = drain->skip_own ? *(const uint32_t *)(data + ((tail + TID_OFFSET) & (size - 1))) : 0;
-
-			if (tid && (tid == (uint32_t)drain->tid || tid == drain->other_tid))
-				counts->own++;
-			else if (enqueue(&drain->samples, data, size, offset, header->size))
+			if (enqueue(&drain->samples, data, size, offset, header->size))
 				counts->queued++;
 			else
 				counts->dropped++;
@@ -144,25 +138,25 @@ static void set_readable(int fd, bool readable)
 
 static void publish(struct ppb_drain *drain)
 {
-	bool is_ready = drain->samples.filling.size || drain->counts.ended;
+	bool is_ready = drain->samples.filling.size || drain->counts.ended || drain->paused;
 
 	if (is_ready != drain->is_ready)
 		set_readable(drain->ready, is_ready);
 	drain->is_ready = is_ready;
 }
 
-static void set_ended(struct ppb_drain *drain, bool ended)
+static void end(struct ppb_drain *drain)
 {
-	if (ended != drain->counts.ended)
-		set_readable(drain->ended, ended);
-	drain->counts.ended = ended;
+	if (!drain->counts.ended)
+		set_readable(drain->ended, true);
+	drain->counts.ended = true;
 }
 
 /* Side-band rings go last, so that no sample is queued before the records that explain it. */
 static void empty_rings(struct ppb_drain *drain)
 {
 	if (drain->count && __atomic_load_n(drain->count, __ATOMIC_RELAXED) >= drain->limit)
-		set_ended(drain, true);
+		end(drain);
 	for (int is_sideband = 0; is_sideband <= 1; is_sideband++)
 		for (size_t i = 0; i < drain->ring_count; i++)
 			if (drain->rings[i].is_sideband == is_sideband)
@@ -187,7 +181,7 @@ static void *run(void *argument)
 			return NULL;
 		pthread_mutex_lock(&drain->lock);
 		if (sources & 1 << SOURCE_END)
-			set_ended(drain, true);
+			end(drain);
 		empty_rings(drain);
 		publish(drain);
 		pthread_mutex_unlock(&drain->lock);
@@ -325,19 +319,19 @@ void ppb_drain_end_at(struct ppb_drain *drain, const uint64_t *count, uint64_t l
 	pthread_mutex_unlock(&drain->lock);
 }
 
-void ppb_drain_set_ended(struct ppb_drain *drain, int ended)
+void ppb_drain_end(struct ppb_drain *drain)
 {
 	pthread_mutex_lock(&drain->lock);
-	set_ended(drain, ended);
+	end(drain);
 	publish(drain);
 	pthread_mutex_unlock(&drain->lock);
 }
 
-void ppb_drain_skip_own(struct ppb_drain *drain, uint32_t other_tid)
+void ppb_drain_set_paused(struct ppb_drain *drain, int paused)
 {
 	pthread_mutex_lock(&drain->lock);
-	drain->skip_own = true;
-	drain->other_tid = other_tid;
+	drain->paused = paused;
+	publish(drain);
 	pthread_mutex_unlock(&drain->lock);
 }
 

@@ -17,7 +17,6 @@ struct ppb_batch {
 struct ppb_drain_counts {
 	uint64_t queued; /* samples that entered the queue */
 	uint64_t dropped; /* samples that the queue had no room for */
-	uint64_t own; /* samples of our own threads */
 	uint64_t throttled;
 	uint64_t sideband_dropped;
 	int ended;
@@ -28,7 +27,7 @@ struct ppb_drain *ppb_drain_open(void);
 void ppb_drain_close(struct ppb_drain *drain);
 int ppb_drain_tid(struct ppb_drain *drain);
 
-/* Readable while samples are queued, and for good once ended. */
+/* Readable while samples are queued or it is paused, and for good once ended. */
 int ppb_drain_ready_fd(struct ppb_drain *drain);
 /* Readable for good once ended. */
 int ppb_drain_ended_fd(struct ppb_drain *drain);
@@ -41,10 +40,8 @@ void ppb_drain_remove_rings(struct ppb_drain *drain);
 int ppb_drain_end_on(struct ppb_drain *drain, int fd, uint32_t events);
 /* Ends when *count, which must outlive the drain, reaches the limit. */
 void ppb_drain_end_at(struct ppb_drain *drain, const uint64_t *count, uint64_t limit);
-void ppb_drain_set_ended(struct ppb_drain *drain, int ended);
-
-/* Discards the samples, which must open with ip, pid and tid, of the drain's thread and of `other_tid`. */
-void ppb_drain_skip_own(struct ppb_drain *drain, uint32_t other_tid);
+void ppb_drain_end(struct ppb_drain *drain);
+void ppb_drain_set_paused(struct ppb_drain *drain, int paused);
 
 /* Empties the rings now, and reports. */
 void ppb_drain_flush(struct ppb_drain *drain, struct ppb_drain_counts *counts);

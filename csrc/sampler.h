@@ -19,6 +19,11 @@ struct ppb_counters {
 	unsigned long long overflow_count, overflow_period; /* what a full table of counts had no room for */
 };
 
+struct ppb_control {
+	unsigned long long taken; /* toward the limit */
+	unsigned long long epoch; /* changes when events are closed, so that their claims lapse */
+};
+
 struct ppb_count {
 	unsigned long long count, period, time, tid;
 };

@@ -33,10 +33,10 @@ ROUTINE ask_program(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu)
 /* Whether the sample is within the limit. Another CPU may have reached it since the dispatcher looked. */
 ROUTINE take_one(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu)
 {
-	__u64 *count = taken_so_far();
+	struct ppb_control *shared = get_control();
 
 	(void)ctx;
-	if (count && __sync_fetch_and_add(count, 1) < limit)
+	if (shared && __sync_fetch_and_add(&shared->taken, 1) < limit)
 		return true;
 	cpu->counters.seen--;
 	cpu->counters.ignored++;
@@ -70,7 +70,7 @@ ROUTINE append_branches(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, __
 {
 	__u64 *section = section_at(cpu, at), count = 0;
 	bool present = ppb_branch_count(ctx, &count) && count <= PPB_MAX_BRANCHES &&
-		       ppb_branches(ctx, 0, (void *)(section + 1), at_most(count, PPB_MAX_BRANCHES));
+		       (!count || ppb_branches(ctx, 0, (void *)(section + 1), at_most(count, PPB_MAX_BRANCHES)));
 
 	return end_section(section, at, present, count * sizeof(struct ppb_branch));
 }

@@ -26,28 +26,30 @@ const volatile __u32 drain_tid = 0, pump_tid = 0; /* our own threads, where an e
 	} name SEC(".maps")
 
 struct claim {
-	__u64 start_time;
+	__u64 epoch, start_time;
 	__u32 tid, cpu;
 };
 
 /* Python replaces those of one entry with maps of the size that the job needs. */
 MAP(cpus, ARRAY, __u32, struct ppb_cpu, 1);
-MAP(taken, ARRAY, __u32, __u64, 1);
+MAP(control, ARRAY, __u32, struct ppb_control, 1);
 MAP(claims, HASH, struct claim, __u64, 1);
 MAP(outputs, PERF_EVENT_ARRAY, __u32, __u32, 1);
 MAP(links, PROG_ARRAY, __u32, __u32, 2);
 
-static __always_inline __u64 *taken_so_far(void)
+static __always_inline struct ppb_control *get_control(void)
 {
 	__u32 zero = 0;
 
-	return bpf_map_lookup_elem(&taken, &zero);
+	return bpf_map_lookup_elem(&control, &zero);
 }
 
 /* Of a thread's copies of the event on one CPU, the first to fire is the only one that counts. */
 static __always_inline bool is_spare_copy(struct bpf_perf_event_data *ctx)
 {
-	struct claim claim = { ppb__task()->start_time, bpf_get_current_pid_tgid(), bpf_get_smp_processor_id() };
+	struct ppb_control *shared = get_control();
+	struct claim claim = { shared ? shared->epoch : 0, ppb__task()->start_time, bpf_get_current_pid_tgid(),
+			       bpf_get_smp_processor_id() };
 	__u64 id, *owner = bpf_map_lookup_elem(&claims, &claim);
 
 	ppb_id(ctx, &id);
@@ -59,7 +61,8 @@ static __always_inline bool is_spare_copy(struct bpf_perf_event_data *ctx)
 
 static __always_inline bool is_ignored(struct bpf_perf_event_data *ctx)
 {
-	__u64 value = 0, *count;
+	struct ppb_control *shared;
+	__u64 value = 0;
 
 	if (only_mode && ppb_user(ctx, &value) && value != (only_mode == PPB_MODE_USER))
 		return true;
@@ -71,10 +74,9 @@ static __always_inline bool is_ignored(struct bpf_perf_event_data *ctx)
 		return true;
 	if (contested && is_spare_copy(ctx))
 		return true;
-	return limit && (count = taken_so_far()) && *count >= limit;
+	return limit && (shared = get_control()) && shared->taken >= limit;
 }
 
-/* Returns 0 whatever the verdict, since kept samples leave through `outputs`, where they are prepared. */
 SEC("perf_event")
 int ppb_dispatch(struct bpf_perf_event_data *ctx)
 {
@@ -100,6 +102,12 @@ int ppb_dispatch(struct bpf_perf_event_data *ctx)
 
 /* `used` keeps clang from changing the signature of a function that it sees no call to. */
 #define ROUTINE static __noinline __attribute__((used)) long
+
+/* The kernel wants a BTF type for each function of a program. This one fits them all. */
+ROUTINE any_routine(void)
+{
+	return 0;
+}
 
 #include "readers.h"
 #include "regions.h"

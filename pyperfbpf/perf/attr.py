@@ -40,6 +40,8 @@ class Flag(enum.IntFlag):
     USE_CLOCKID = 1 << 25
     CGROUP = 1 << 32
     BUILD_ID = 1 << 34
+    INHERIT_THREAD = 1 << 35
+    REMOVE_ON_EXEC = 1 << 36
 
 
 _LAYOUT = struct.Struct("<IIQQQQQIIQQQQIiQIHxxI4xQQ")

@@ -9,7 +9,6 @@ const volatile __u32 ppb_cpu_model __weak = 0;
 #define PPB__TYPE_SOFTWARE 1
 #define PPB__TYPE_BREAKPOINT 5
 #define PPB__FAULT_EVENTS (1 << 2 | 1 << 5 | 1 << 6 | 1 << 7 | 1 << 8) /* by PERF_COUNT_SW_* */
-#define PPB__NO_DATA_SRC 0x1e05080021ULL /* PERF_MEM_NA */
 
 /* A field that the kernel sets to 0, and calls filled, when it has no value for it. */
 #define PPB__NONZERO(ctx, bits, member, out)                                         \
@@ -106,7 +105,7 @@ static __always_inline bool ppb_data_src(struct bpf_perf_event_data *ctx, __u64 
 {
 	struct perf_sample_data___ppb *data = ppb__data(ctx);
 
-	*out = ppb__filled(data, PPB__SAMPLE_DATA_SRC) ? PPB__GET(data, data_src.val) : PPB__NO_DATA_SRC;
+	*out = ppb__filled(data, PPB__SAMPLE_DATA_SRC) ? PPB__GET(data, data_src.val) : PPB_DATA_SRC_NA;
 	return ppb__asked(ctx, PPB__SAMPLE_DATA_SRC);
 }
 
@@ -195,12 +194,13 @@ static __always_inline struct perf_branch_stack___ppb *ppb__branch_stack(struct 
 	return ppb__filled(data, PPB__SAMPLE_BRANCH_STACK) ? BPF_CORE_READ(data, br_stack) : NULL;
 }
 
-/* How many entries the branch stack has. An empty one is missing. */
+/* How many entries the branch stack has. */
 static __always_inline bool ppb_branch_count(struct bpf_perf_event_data *ctx, __u64 *out)
 {
 	struct perf_branch_stack___ppb *stack = ppb__branch_stack(ctx);
 
-	return stack && (*out = BPF_CORE_READ(stack, nr));
+	*out = BPF_CORE_READ(stack, nr);
+	return stack || ppb__asked(ctx, PPB__SAMPLE_BRANCH_STACK);
 }
 
 /* `count` entries of the branch stack, from `first` on; entry 0 is the latest branch. */

@@ -1,0 +1,57 @@
+"""What a `symbol()` comes to, in terms that hold wherever a process loads the files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pyperfbpf.errors import UsageError, printable, suggest
+from pyperfbpf.filters.tree import Symbols
+from pyperfbpf.symbols.lookup import find_file, find_symbols, kernel_symbols, symbol_names
+
+FILE_SHIFT = 48
+
+
+@dataclass(frozen=True)
+class Places:
+    files: tuple[int, ...] = ()  # identities, as the routine locate_file gives them
+    bounds: tuple[int, ...] = ()  # of index into `files` << FILE_SHIFT | offset in the file
+    bss: int = 0  # how far past a file's last mapping a symbol can lie
+    kernel_bounds: tuple[int, ...] = ()  # of addresses
+
+
+def locate(region: Symbols, files: Sequence[str]) -> Places:
+    """`files` are the target's program and libraries."""
+    if region.file is not None:
+        files = [find_file(region.file, files)]
+    found = find_symbols(region.glob, files)
+    if found:
+        paths = {path: index for index, path in enumerate(dict.fromkeys(symbol.path for symbol in found))}
+        starts = [paths[symbol.path] << FILE_SHIFT | symbol.offset for symbol in found]
+        return Places(
+            tuple(map(_identity, paths)),
+            _bounds((start, start + (s.size or 1)) for start, s in zip(starts, found, strict=True)),
+            max((symbol.offset + symbol.size for symbol in found if symbol.in_bss), default=0),
+        )
+    if region.file is None and (in_kernel := kernel_symbols(region.glob)):
+        return Places(kernel_bounds=_bounds(in_kernel))
+    place = printable(region.file or ("the program, its libraries or the kernel" if files else "the kernel"))
+    other = "" if region.file else " For another file, name it: symbol('name', '/path/to/file')."
+    near = suggest(region.glob, symbol_names(files))
+    raise UsageError(f"no symbol in {place} matches `{printable(region.glob)}`\n{near}{other}")
+
+
+def _identity(path: str) -> int:
+    status = os.stat(path)
+    return (status.st_size << 32 | status.st_ino & 0xFFFFFFFF) % (1 << 64)
+
+
+def _bounds(spans: Iterable[tuple[int, int]]) -> tuple[int, ...]:
+    bounds: list[int] = []
+    for start, end in sorted(spans):
+        if bounds and start <= bounds[-1]:
+            bounds[-1] = max(bounds[-1], end)
+        else:
+            bounds += start, end
+    return tuple(bounds)

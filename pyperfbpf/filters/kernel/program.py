@@ -1,0 +1,123 @@
+"""The whole program that the dispatcher calls: the filter, then whatever is to be done with a kept sample."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from pyperfbpf.filters import tree
+from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, Assembler, Code, Label
+from pyperfbpf.filters.kernel.expressions import COMM, Expressions
+from pyperfbpf.filters.kernel.frame import CONTEXT, CPU, WORD, Frame, call, offset_of
+from pyperfbpf.filters.kernel.places import Places
+from pyperfbpf.filters.kernel.regions import Exits
+
+CPUS, COUNTS = "cpus", "counts"  # maps
+
+_MAP_LOOKUP_ELEM, _GET_SMP_PROCESSOR_ID = 1, 8
+
+
+class Route(enum.Enum):
+    """How a kept sample leaves."""
+
+    PLAIN = enum.auto()  # the sampling event writes it, having prepared it before the filter ran
+    OUTPUT = enum.auto()  # as the payload of an output event, which prepares it only then
+    COUNT = enum.auto()  # it does not: the payload is the key under which it is counted
+
+
+@dataclass(frozen=True)
+class Action:
+    """The payload is a word of bits for the absent slots, then the slots, then the sections."""
+
+    route: Route
+    slots: Mapping[str, tree.Value] = field(default_factory=dict)
+    sections: tuple[str, ...] = ()
+    program: bool = False
+    limit: bool = False
+    signal: int = 0
+
+    @property
+    def fixed_size(self) -> int:
+        """Of the payload before its sections."""
+        return WORD * (1 + sum(1 + (value == COMM) for value in self.slots.values()))
+
+
+def generate(
+    where: tree.Condition | None, action: Action, locate: Callable[[tree.Symbols], Places]
+) -> tuple[Code, Frame]:
+    asm, frame = Assembler(), Frame()
+    exits, dropped = Exits(Label(), Label(), Label()), Label()
+    _find_cpu(asm, dropped)
+    expressions = Expressions(asm, frame, [*filter(None, [where]), *action.slots.values()], locate)
+    if where is not None:
+        expressions.condition(where, exits)
+        asm.place(exits.unknown)
+        _increment(asm, "undecided")
+        asm.place(exits.false)
+        _increment(asm, "filtered")
+        asm.leave(0)
+    asm.place(exits.true)
+    for wanted, routine in ((action.program, "ask_program"), (action.limit, "take_one")):
+        if wanted:
+            call(asm, routine, CPU)
+            asm.jump_if(R0, "==", 0, dropped)
+    _keep(asm, expressions, action)
+    if action.signal:
+        call(asm, "send_signal", CPU, action.signal)
+    asm.leave(action.route is Route.PLAIN)
+    asm.place(dropped)
+    asm.leave(0)
+    return asm.code, frame
+
+
+def _find_cpu(asm: Assembler, dropped: Label) -> None:
+    asm.set(CONTEXT, R1)
+    asm.call_helper(_GET_SMP_PROCESSOR_ID)
+    asm.store(FP, -WORD, R0)
+    asm.load_map(R1, CPUS)
+    asm.address(R2, FP, -WORD)
+    asm.call_helper(_MAP_LOOKUP_ELEM)
+    asm.jump_if(R0, "==", 0, dropped)
+    asm.set(CPU, R0)
+
+
+def _increment(asm: Assembler, counter: str) -> None:
+    asm.load(R0, CPU, offset_of("counters", counter))
+    asm.compute("+", R0, 1)
+    asm.store(CPU, offset_of("counters", counter), R0)
+
+
+def _keep(asm: Assembler, expressions: Expressions, action: Action) -> None:
+    if action.route is Route.PLAIN:
+        _increment(asm, "kept")
+        return
+    _fill_slots(asm, expressions, action.slots)
+    asm.set(R0, action.fixed_size)
+    for section in action.sections:
+        call(asm, "append_chain_key" if action.route is Route.COUNT else f"append_{section}", CPU, R0)
+    if action.route is Route.COUNT:
+        asm.load_map(R3, COUNTS)
+        call(asm, "count", CPU, R3)
+    else:
+        call(asm, "deliver", CPU, R0)
+
+
+def _fill_slots(asm: Assembler, expressions: Expressions, slots: Mapping[str, tree.Value]) -> None:
+    absent = offset_of("payload")
+    asm.store(CPU, absent, 0)
+    at = absent + WORD
+    for bit, value in enumerate(slots.values()):
+        unknown, filled = Label(), Label()
+        expressions.value(value, unknown)
+        asm.jump(filled)
+        asm.place(unknown)
+        asm.load(R0, CPU, absent)
+        asm.compute("|", R0, 1 << bit)
+        asm.store(CPU, absent, R0)
+        asm.set(R0, 0)
+        asm.set(R1, 0)
+        asm.place(filled)
+        for register in (R0, R1) if value == COMM else (R0,):
+            asm.store(CPU, at, register)
+            at += WORD

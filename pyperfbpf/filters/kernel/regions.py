@@ -1,0 +1,160 @@
+"""Code for `in` and `has`."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from pyperfbpf._native import lib
+from pyperfbpf.filters import tree
+from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, R4, R5, R8, R9, Assembler, Label
+from pyperfbpf.filters.kernel.frame import CONTEXT, CPU, TABLE, WORD, At, Frame, call, offset_of
+from pyperfbpf.filters.kernel.globs import automaton
+from pyperfbpf.filters.kernel.places import FILE_SHIFT, Places
+
+SPECIAL_MAPPINGS = {
+    "[heap]": lib.PPB_REGION_HEAP,
+    "[stack]": lib.PPB_REGION_STACK,
+    "[vdso]": lib.PPB_REGION_VDSO,
+    "[anon]": lib.PPB_REGION_ANON,
+}
+_FEW_BOUNDS = 6
+_BPF_LOOP = 181
+
+
+class Exits(NamedTuple):
+    """Where the code for a condition goes. It never falls through."""
+
+    true: Label
+    false: Label
+    unknown: Label
+
+
+class Regions:
+    def __init__(self, asm: Assembler, frame: Frame, locate: Callable[[tree.Symbols], Places]) -> None:
+        self._asm, self._frame, self._locate = asm, frame, locate
+
+    def test(self, region: tree.Region, exits: Exits) -> None:
+        """Whether R0 is in the region."""
+        if isinstance(region, tree.Ranges):
+            self._in_bounds(region.bounds, exits)
+        elif isinstance(region, tree.Symbols):
+            self._in_symbols(self._locate(region), exits)
+        else:
+            self._in_mappings(region.glob, exits)
+
+    def has(self, node: tree.Has, exits: Exits) -> None:
+        asm = self._asm
+        with self._frame.temporary(3) as item:
+            found, unsure = item + WORD, item + 2 * WORD
+            body = self._try_item(node, item, found, unsure)
+            self._frame.callbacks[name := ("has", len(self._frame.callbacks))] = body.code
+            call(asm, "read_chain" if node.sequence == "stack" else "read_branch_count", item, CPU)
+            asm.jump_if(R0, "==", 0, exits.unknown)
+            asm.store(CPU, found, 0)
+            asm.store(CPU, unsure, 0)
+            asm.store(FP, -2 * WORD, CONTEXT)
+            asm.store(FP, -WORD, CPU)
+            asm.load(R1, CPU, item)
+            asm.load_function(R2, name)
+            asm.address(R3, FP, -2 * WORD)
+            asm.set(R4, 0)
+            asm.call_helper(_BPF_LOOP)
+            for flag, label in ((found, exits.true), (unsure, exits.unknown)):
+                asm.load(R0, CPU, flag)
+                asm.jump_if(R0, "!=", 0, label)
+        if node.sequence == "stack":
+            call(asm, "chain_is_whole", CPU)
+            asm.jump_if(R0, "==", 0, exits.unknown)
+        asm.jump(exits.false)
+
+    def _try_item(self, node: tree.Has, item: At, found: int, unsure: int) -> Assembler:
+        """bpf_loop's callback, which takes an index and a pointer to the context and the CPU's struct."""
+        asm, exits = Assembler(), Exits(Label(), Label(), Label())
+        asm.load(CONTEXT, R2, 0)
+        asm.load(CPU, R2, WORD)
+        asm.set(R0, R1)
+        call(asm, "read_frame" if node.sequence == "stack" else f"read_{node.sequence.replace('.', '_')}", item, R0, CPU)
+        asm.jump_if(R0, "==", 0, exits.false)
+        asm.load(R0, CPU, item)
+        Regions(asm, self._frame, self._locate).test(node.region, exits)
+        asm.place(exits.true)
+        asm.store(CPU, found, 1)
+        asm.leave(1)
+        asm.place(exits.unknown)
+        asm.store(CPU, unsure, 1)
+        asm.place(exits.false)
+        asm.leave(0)
+        return asm
+
+    def _in_bounds(self, bounds: Sequence[int], exits: Exits) -> None:
+        sides = (exits.false, exits.true)
+        if len(bounds) > _FEW_BOUNDS:
+            self._count_bounds(bounds)
+            self._asm.compute("&", R0, 1)
+            self._asm.jump_if(R0, "!=", 0, exits.true)
+            self._asm.jump(exits.false)
+            return
+        for passed, bound in enumerate(bounds):
+            self._asm.jump_if(R0, "<", bound, sides[passed % 2])
+        self._asm.jump(sides[len(bounds) % 2])
+
+    def _count_bounds(self, bounds: Sequence[int]) -> None:
+        """R0 becomes the number of bounds at or below it, by a binary search with no branches.
+
+        With branches the verifier would follow every path, of which there is one for each bound.
+        """
+        asm, levels = self._asm, len(bounds).bit_length()
+        padding = (1 << levels) - 1 - len(bounds)
+        table, position = R9, R8
+        asm.load_map_address(table, TABLE, self._frame.constant(bytes(WORD * padding) + array.array("Q", bounds)))
+        asm.set(position, 0)
+        for level in reversed(range(levels)):
+            asm.address(R1, table, WORD * ((1 << level) - 1))
+            asm.compute("+", R1, position)
+            asm.load(R1, R1, 0)
+            # a < b is the top bit of a ^ ((a ^ b) | ((a - b) ^ a)).
+            asm.set(R2, R0)
+            asm.compute("-", R2, R1)
+            asm.compute("^", R2, R0)
+            asm.compute("^", R1, R0)
+            asm.compute("|", R1, R2)
+            asm.compute("^", R1, R0)
+            asm.compute("^", R1, -1)
+            asm.compute(">>", R1, 63)
+            asm.compute("<<", R1, level + 3)
+            asm.compute("+", position, R1)
+        asm.set(R0, position)
+        asm.compute(">>", R0, 3)
+        asm.compute("-", R0, padding)
+
+    def _in_symbols(self, places: Places, exits: Exits) -> None:
+        asm = self._asm
+        if not places.files:
+            self._in_bounds(places.kernel_bounds, exits)
+            return
+        call(asm, "locate_file", CPU, R0, places.bss)
+        asm.jump_if(R0, "==", 0, exits.unknown)
+        asm.load(R1, CPU, offset_of("file"))
+        asm.load(R0, CPU, offset_of("file_offset"))
+        identified = Label()
+        for identity in places.files:
+            asm.jump_if(R1, "==", identity, identified)
+            asm.compute("+", R0, 1 << FILE_SHIFT)
+        asm.jump(exits.false)
+        asm.place(identified)
+        self._in_bounds(places.bounds, exits)
+
+    def _in_mappings(self, glob: str, exits: Exits) -> None:
+        asm = self._asm
+        with self._frame.temporary() as answer:
+            if glob in SPECIAL_MAPPINGS:
+                call(asm, "in_special", answer, R0, CPU, SPECIAL_MAPPINGS[glob])
+            else:
+                asm.load_map_address(R5, TABLE, self._frame.constant(automaton(glob)))
+                call(asm, "in_file", answer, R0, CPU, R5)
+            asm.jump_if(R0, "==", 0, exits.unknown)
+            asm.load(R0, CPU, answer)
+        asm.jump_if(R0, "!=", 0, exits.true)
+        asm.jump(exits.false)
