@@ -21,6 +21,7 @@ extern void *bpf_rdonly_cast(const void *pointer, __u32 btf_id) __ksym __weak;
 
 #define MAX_TREE_HEIGHT 8 /* a million mappings, even in half-empty nodes */
 #define MAX_BSS_PIECES 3
+#define STACK_LEAP (64 << 20) /* the kernel keeps twice this free below a stack */
 #define PATH_STEPS 8192
 #define UNSURE 1 /* in place of a mapping: the tree changed as we read it */
 
@@ -137,6 +138,9 @@ ROUTINE in_special(struct bpf_perf_event_data *ctx, __u64 *out, __u64 address, s
 
 	(void)ctx;
 	*out = 0;
+	/* The fault that grows the stack comes before the growth. */
+	if (!found && mm && region == PPB_REGION_STACK)
+		*out = mm->start_stack - address < (mm->stack_vm << page_shift) + STACK_LEAP;
 	if (found <= UNSURE)
 		return found != UNSURE;
 	vma = AS(struct vm_area_struct___ppb, found);

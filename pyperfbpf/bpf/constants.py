@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 from pyperfbpf._native import ffi, lib
@@ -12,6 +10,7 @@ from pyperfbpf.bpf.btf import Btf, Variable
 from pyperfbpf.bpf.encode import encode
 from pyperfbpf.bpf.names import unknown
 from pyperfbpf.errors import FormatError, UsageError
+from pyperfbpf.fields.machine import first_cpu
 
 
 def set_constants(
@@ -36,10 +35,7 @@ def set_constants(
         ffi.memmove(ffi.cast("char *", memory) + variable.offset, data, len(data))
 
 
-@cache
 def _cpu_identity() -> dict[str, int]:
     """pyperfbpf.h needs these for IBS errata. They are 0 on other machines than x86."""
-    with open("/proc/cpuinfo") as file:
-        first = file.read(1024)
-    found = dict(re.findall(r"(?m)^(cpu family|model)\s*: (\d+)$", first))
+    found = first_cpu()
     return {"ppb_cpu_family": int(found.get("cpu family", 0)), "ppb_cpu_model": int(found.get("model", 0))}

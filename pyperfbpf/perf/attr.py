@@ -85,4 +85,4 @@ class Attr:
         kind, _, *values = _LAYOUT.unpack_from(data.ljust(_LAYOUT.size, b"\0"))
         precise = values[4] >> _PRECISE_SHIFT & 3
         values[4] &= ~(3 << _PRECISE_SHIFT)
-        return cls(kind, *values, precise)
+        return cls(*(kind, *values, precise))

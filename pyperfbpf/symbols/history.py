@@ -47,7 +47,8 @@ class History:
     def __len__(self) -> int:
         return len(self._records)
 
-    def add(self, records: Iterable[Sideband]) -> None:
+    def add(self, records: Iterable[Sideband]) -> list[Sideband]:
+        """Returns the records as they were added, with the build ids that were found for them."""
         added = []
         for record in records:
             if isinstance(record, CgroupName):
@@ -59,6 +60,7 @@ class History:
             with self._lock:
                 self._records += added
                 self._derived = {}
+        return added
 
     def add_build_ids(self, build_ids: Mapping[str, bytes]) -> None:
         """Build ids by path, for the mappings whose records have none."""

@@ -78,7 +78,7 @@ def held_back(number):
 
 
 def rejection_is_silent():
-    return pb.features()["FEATURE"]
+    return pb.features()["quiet_rejection"]
 
 
 def test_the_ring_gets_exactly_what_the_program_keeps(bpf):

@@ -21,7 +21,11 @@ _UNREAD, _MISSING = 0, 1  # a remembered source's state: one more than its reade
 
 class Expressions:
     def __init__(
-        self, asm: Assembler, frame: Frame, roots: Iterable[tree.Node], locate: Callable[[tree.Symbols], Places]
+        self,
+        asm: Assembler,
+        frame: Frame,
+        roots: Iterable[tree.Node],
+        locate: Callable[[tree.Symbols], Places],
     ) -> None:
         """`roots` are all that will be evaluated, so that what they share can be remembered."""
         self._asm, self._frame = asm, frame

@@ -6,7 +6,19 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 from pyperfbpf._native import ffi, lib
-from pyperfbpf.filters.kernel.assembler import R1, R2, R3, R4, R5, R6, R7, Assembler, Code, Register, too_complex
+from pyperfbpf.filters.kernel.assembler import (
+    R1,
+    R2,
+    R3,
+    R4,
+    R5,
+    R6,
+    R7,
+    Assembler,
+    Code,
+    Register,
+    too_complex,
+)
 
 CONTEXT, CPU = R6, R7
 WORD = 8

@@ -23,6 +23,8 @@ def items_of(glob: str) -> list[bytes]:
 
 
 def automaton(glob: str) -> bytes:
+    if "/" in glob and not glob.startswith("*"):
+        glob = os.path.realpath(glob)  # as the kernel knows the file
     stars, accepts, matched = 0, [0] * 256, 0
     for item in reversed(items_of(glob)):
         if item == b"*":

@@ -39,7 +39,9 @@ def split_routines(relocated: bytes, names: Sequence[str]) -> dict[Hashable, Cod
     return routines
 
 
-def link(main: Code, functions: Mapping[Hashable, Code], maps: Mapping[Hashable, int]) -> tuple[bytes, list[int]]:
+def link(
+    main: Code, functions: Mapping[Hashable, Code], maps: Mapping[Hashable, int]
+) -> tuple[bytes, list[int]]:
     """A whole program, and where each of its functions starts. `maps` gives descriptors."""
     program = bytearray(main.instructions)
     starts: dict[Hashable, int] = {}

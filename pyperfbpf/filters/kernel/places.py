@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pyperfbpf.errors import UsageError, printable, suggest
 from pyperfbpf.filters.tree import Symbols
-from pyperfbpf.symbols.lookup import find_file, find_symbols, kernel_symbols, symbol_names
+from pyperfbpf.symbols.lookup import find_symbols, kernel_symbols, symbol_names
 
 FILE_SHIFT = 48
 
@@ -22,9 +22,7 @@ class Places:
 
 
 def locate(region: Symbols, files: Sequence[str]) -> Places:
-    """`files` are the target's program and libraries."""
-    if region.file is not None:
-        files = [find_file(region.file, files)]
+    """`files` are those that the region names, or else the target's program and libraries."""
     found = find_symbols(region.glob, files)
     if found:
         paths = {path: index for index, path in enumerate(dict.fromkeys(symbol.path for symbol in found))}

@@ -75,7 +75,13 @@ class Regions:
         asm.load(CONTEXT, R2, 0)
         asm.load(CPU, R2, WORD)
         asm.set(R0, R1)
-        call(asm, "read_frame" if node.sequence == "stack" else f"read_{node.sequence.replace('.', '_')}", item, R0, CPU)
+        call(
+            asm,
+            "read_frame" if node.sequence == "stack" else f"read_{node.sequence.replace('.', '_')}",
+            item,
+            R0,
+            CPU,
+        )
         asm.jump_if(R0, "==", 0, exits.false)
         asm.load(R0, CPU, item)
         Regions(asm, self._frame, self._locate).test(node.region, exits)
@@ -108,7 +114,9 @@ class Regions:
         asm, levels = self._asm, len(bounds).bit_length()
         padding = (1 << levels) - 1 - len(bounds)
         table, position = R9, R8
-        asm.load_map_address(table, TABLE, self._frame.constant(bytes(WORD * padding) + array.array("Q", bounds)))
+        asm.load_map_address(
+            table, TABLE, self._frame.constant(bytes(WORD * padding) + array.array("Q", bounds))
+        )
         asm.set(position, 0)
         for level in reversed(range(levels)):
             asm.address(R1, table, WORD * ((1 << level) - 1))

@@ -1,0 +1,66 @@
+"""Which fields an event can give, and what it must be asked for to give them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from pyperfbpf.errors import printable
+from pyperfbpf.fields.bits import Sample
+from pyperfbpf.fields.table import FIELDS
+from pyperfbpf.filters import tree
+from pyperfbpf.perf.events import BP_EXECUTE, Event
+
+#: What the kernel works out as it prepares a sample, and a program cannot.
+PREPARED = Sample.PHYS_ADDR | Sample.DATA_PAGE_SIZE | Sample.CODE_PAGE_SIZE
+
+_MEMORY = Sample.WEIGHT_STRUCT | Sample.DATA_SRC | Sample.TRANSACTION
+_OF_A_PMU = _MEMORY | Sample.RAW | Sample.BRANCH_STACK
+_OF_AN_ACCESS = Sample.ADDR | Sample.PHYS_ADDR | Sample.DATA_PAGE_SIZE
+_SEE = "See `pyperfbpf list fields`."
+
+
+def why_not(event: Event, name: str) -> str | None:
+    """Why the event never gives a field, and the cure; None if it may."""
+    field, attr = FIELDS.get(name), event.variants[0].attr
+    if field is None:
+        return None
+    cure = None
+    if field.ibs and event.ibs not in field.ibs:
+        cure = f"{' and '.join(f'ibs_{pmu}//' for pmu in field.ibs)} can, on AMD processors."
+    elif name == "value" and (event.kind != "breakpoint" or attr.bp_type == BP_EXECUTE):
+        cure = "It is what a watchpoint's memory holds. For other memory, use mem.u64(address)."
+    elif field.sample & _MEMORY and event.kind != "hardware":
+        cure = "Memory events measure it, such as ibs_op// or mem-loads."
+    elif field.sample & _OF_A_PMU and event.kind != "hardware":
+        cure = "Only hardware events give it."
+    elif field.sample & _OF_AN_ACCESS and event.kind in ("clock", "software"):
+        cure = "page-faults, watchpoints and memory events such as mem-loads have a data address."
+    return cure and f"`{name}` is not measured by {printable(event.name)}\n{cure} {_SEE}"
+
+
+def fields_read(node: tree.Node | None) -> Iterator[str]:
+    for part in tree.walk(node) if node else ():
+        if isinstance(part, tree.Read):
+            yield part.name
+        elif isinstance(part, tree.Load):
+            yield part.space
+        elif isinstance(part, tree.Has):
+            yield "stack" if part.sequence == "stack" else "branches"
+        elif isinstance(part, tree.CommIn):
+            yield "comm"
+
+
+def sample_bits(names: Iterable[str]) -> Sample:
+    bits = Sample(0)
+    for name in names:
+        bits |= FIELDS[name].sample if name in FIELDS else 0
+    return bits
+
+
+def only_from_event(event: Event, arch: str) -> Sample:
+    """The fields that a program can read only if the sampling event has them in its sample_type."""
+    if event.kind != "hardware":
+        return PREPARED
+    # On x86 a precise sample's registers are not the interrupt's, and its driver alone has those to unwind from.
+    precise = arch == "x86_64" and (event.ibs or event.variants[0].attr.precise)
+    return PREPARED | _OF_A_PMU | Sample.ADDR | (Sample.REGS_INTR | Sample.CALLCHAIN if precise else 0)

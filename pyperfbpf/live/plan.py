@@ -1,0 +1,258 @@
+"""How to sample: attributes, route and payload. Nothing here touches the kernel."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from pyperfbpf.errors import EventError, UnsupportedError, UsageError, printable
+from pyperfbpf.fields.bits import Sample
+from pyperfbpf.fields.table import FIELDS, REGISTERS
+from pyperfbpf.filters import tree
+from pyperfbpf.filters.kernel.program import Action, Route
+from pyperfbpf.live.availability import PREPARED, fields_read, only_from_event, sample_bits
+from pyperfbpf.live.options import Options
+from pyperfbpf.live.request import DEFAULT_COLUMNS, Request
+from pyperfbpf.perf.attr import Attr, Flag, Type
+from pyperfbpf.perf.events import Event, Variant
+from pyperfbpf.perf.syscall import FORMAT_LOST
+
+DEFAULT_FREQUENCY = 999
+LEVELS = Flag.EXCLUDE_USER | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
+
+_BPF_OUTPUT, _DUMMY = 10, 9
+_SECTIONS = ("raw", "branches", "callchain")
+_OF_THE_OUTPUT_EVENT = ("ip", "pid", "tid", "cpu", "misc")
+_MAX_SLOTS = 64
+_STACK_COPY = 32 << 10
+_ANY_BRANCH = 1 << 3
+_SHORTEST_TIMER = 10_000  # ns: the kernel silently lengthens a clock's period to this
+_IBS_STEP, _SHORTEST_IBS = 16, {"op": 0x90, "fetch": 0x10}
+_SIDEBAND = (
+    Flag.MMAP | Flag.MMAP2 | Flag.BUILD_ID | Flag.COMM | Flag.COMM_EXEC | Flag.TASK | Flag.SAMPLE_ID_ALL
+)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    arch: str
+    prepared: bool = True  # the kernel prepares a sample before the program runs
+    whole_cpus: bool = False  # per-CPU events stand in for per-task ones
+    contested: bool = False  # threads are being born as we attach
+
+
+@dataclass(frozen=True)
+class Plan:
+    event: Event  # each variant's attr lacks only the target's flags
+    described: Attr  # as a recording tells it
+    carrier: Attr  # whose records the ring holds
+    sideband: Attr
+    action: Action
+    conditions: Conditions
+    excluded: int  # LEVELS that the dispatcher excludes, since the PMU cannot
+    notices: tuple[str, ...]
+
+    @property
+    def lacking(self) -> Sample:
+        """What a later filter cannot read."""
+        return only_from_event(self.event, self.conditions.arch) & ~self.event.variants[0].attr.sample_type
+
+    @property
+    def late(self) -> Sample:
+        """What a later filter would have to share with the sampling event's own record."""
+        asked = self.carrier.sample_type if self.action.route is Route.PLAIN else 0
+        return (Sample.CALLCHAIN | Sample.TIME) & asked & ~only_from_event(self.event, self.conditions.arch)
+
+
+def quiet_attr(config: int = _DUMMY, sample_type: int = 0, flags: int = 0) -> Attr:
+    """A software event on our clock."""
+    return Attr(
+        Type.SOFTWARE,
+        config,
+        1,
+        sample_type,
+        FORMAT_LOST,
+        flags | Flag.USE_CLOCKID,
+        clockid=time.CLOCK_MONOTONIC,
+    )
+
+
+def make_plan(event: Event, options: Options, request: Request, conditions: Conditions) -> Plan:
+    stored = {} if request.keys else _stored(request.columns)
+    trees = [request.where.tree, *request.keys.values(), *request.columns.values()]
+    needed = sample_bits([*request.columns, *request.keys, *(n for t in trees for n in fields_read(t))])
+    own = only_from_event(event, conditions.arch)
+    route = _route(event, options, request, conditions, stored)
+    rate, notices = _rate(event, options)
+
+    described = _with_columns(rate, stored, options, conditions.arch)
+    if route is Route.PLAIN:
+        sampling = replace(described, sample_type=described.sample_type | needed & own)
+    else:
+        # Asking for the period of an event with a fixed one makes a software event overflow every time.
+        for_program = (
+            sample_bits(request.columns) & ~(Sample.PERIOD | Sample.CALLCHAIN) if options.program else 0
+        )
+        sampling = replace(rate, sample_type=needed & own | for_program)
+    registers = _register_mask([*request.columns, *(n for t in trees for n in fields_read(t))])
+    if sampling.sample_type & Sample.REGS_INTR:
+        sampling = replace(sampling, sample_regs_intr=registers)
+    if sampling.sample_type & Sample.BRANCH_STACK:
+        sampling = replace(sampling, branch_sample_type=_ANY_BRANCH)
+        described = replace(described, branch_sample_type=_ANY_BRANCH)
+
+    action = Action(route, program=bool(options.program), limit=bool(options.limit), signal=options.signal)
+    carrier = sampling if route is Route.PLAIN else _output_attr(described, late=not own & Sample.CALLCHAIN)
+    if route is Route.COUNT:
+        action = _counting(action, request.keys)
+    elif route is Route.OUTPUT:
+        action = _delivering(action, stored, carrier)
+
+    first = event.variants[0].attr
+    variants = tuple(_variant(variant, sampling, event) for variant in event.variants)
+    plain = request.columns.keys() <= {*DEFAULT_COLUMNS, "stack"} and request.keys.keys() <= {"comm", "stack"}
+    named = any(isinstance(node, tree.Mappings) for root in trees if root for node in tree.walk(root))
+    sideband = _SIDEBAND | (Flag.MMAP_DATA if named or not plain else 0)
+    return Plan(
+        replace(event, variants=variants),
+        _combine(first, described),
+        carrier,
+        quiet_attr(sample_type=Sample.TID | Sample.TIME, flags=sideband),
+        action,
+        conditions,
+        first.flags & LEVELS if event.ibs else 0,
+        notices,
+    )
+
+
+def _stored(columns: Mapping[str, tree.Value | None]) -> dict[str, tree.Value]:
+    """The arrays that the columns come from, and how the kernel would read each."""
+    stored: dict[str, tree.Value] = {}
+    for name, value in columns.items():
+        stored |= {name: value} if value else {array: tree.Read(array) for array in FIELDS[name].stored}
+    if len(stored) > _MAX_SLOTS:
+        raise UsageError(f"a sample can carry {_MAX_SLOTS} values, and these fields need {len(stored)}.")
+    return stored
+
+
+def _route(
+    event: Event, options: Options, request: Request, conditions: Conditions, stored: Mapping[str, tree.Value]
+) -> Route:
+    if request.keys:
+        return Route.COUNT
+    only_ours = [n for n in stored if n not in ("misc", "callchain") and not sample_bits([n])]
+    if sample_bits(stored) & PREPARED and not conditions.prepared:
+        # These columns can only come in the sampling event's own record.
+        late = {"time", "stack"} & {*fields_read(request.where.tree)} & request.columns.keys()
+        clashes = [*only_ours, *late, *(["program"] if options.program else [])]
+        if clashes or conditions.contested:
+            other = f"`{printable(clashes[0])}`" if clashes else "a target that keeps starting threads"
+            raise UnsupportedError(f"`phys_addr` or a page size together with {other} needs Linux 6.3.")
+        return Route.PLAIN
+    stand_in = conditions.whole_cpus or (event.ibs and event.variants[0].attr.flags & LEVELS)
+    rejects = request.where.tree or options.gate or options.program or stand_in or conditions.contested
+    return Route.OUTPUT if rejects or only_ours else Route.PLAIN
+
+
+def _rate(event: Event, options: Options) -> tuple[Attr, tuple[str, ...]]:
+    period, frequency = options.period, options.frequency
+    if event.period or event.frequency:
+        if (period or frequency) and (period, frequency) != (event.period, event.frequency):
+            raise EventError(f"`{printable(event.name)}` has a rate of its own. Give only one.")
+        period, frequency = event.period, event.frequency
+    if not period and not frequency and event.kind == "breakpoint":
+        period = 1
+    rate = quiet_attr()
+    if not period:
+        return replace(rate, period=frequency or DEFAULT_FREQUENCY, flags=rate.flags | Flag.FREQ), ()
+    if event.kind == "clock" and period < _SHORTEST_TIMER:
+        raise EventError(
+            f"the period of {printable(event.name)} is in nanoseconds, and the kernel's shortest is "
+            f"{_SHORTEST_TIMER:,}. Give a longer one, or a frequency."
+        )
+    if event.ibs:
+        taken = max(_SHORTEST_IBS[event.ibs], (period + _IBS_STEP // 2) // _IBS_STEP * _IBS_STEP)
+        if taken != period:
+            rule = f"a multiple of {_IBS_STEP}, from {_SHORTEST_IBS[event.ibs]}"
+            return replace(rate, period=taken), (
+                f"IBS takes a period that is {rule}: using {taken}, not {period}.",
+            )
+    return replace(rate, period=period), ()
+
+
+def _with_columns(attr: Attr, stored: Mapping[str, tree.Value], options: Options, arch: str) -> Attr:
+    bits = sample_bits(stored) & ~Sample.PERIOD | (Sample.PERIOD if attr.flags & Flag.FREQ else 0)
+    attr = replace(
+        attr,
+        sample_type=bits | (Sample.CALLCHAIN if "callchain" in stored else 0),
+        sample_regs_intr=_register_mask(stored),
+    )
+    if options.stacks != "dwarf":
+        return attr
+    return replace(
+        attr,
+        sample_type=attr.sample_type | Sample.REGS_USER | Sample.STACK_USER,
+        flags=attr.flags | Flag.EXCLUDE_CALLCHAIN_USER,
+        sample_regs_user=sum(
+            1 << i for i, name in REGISTERS[arch].items() if name not in ("flags", "cs", "ss")
+        ),
+        sample_stack_user=_STACK_COPY,
+    )
+
+
+def _register_mask(names: Iterable[str]) -> int:
+    return sum(
+        {1 << FIELDS[name].argument for name in names if name in FIELDS and FIELDS[name].reader == "reg"}
+    )
+
+
+def _output_attr(described: Attr, *, late: bool) -> Attr:
+    """`late` says that the call chain can wait for the verdict."""
+    stacks = Sample.REGS_USER | Sample.STACK_USER | (Sample.CALLCHAIN if late else 0)
+    bits = Sample.IP | Sample.TID | Sample.CPU | Sample.RAW | described.sample_type & stacks
+    return replace(
+        quiet_attr(_BPF_OUTPUT, bits, described.flags & Flag.EXCLUDE_CALLCHAIN_USER),
+        sample_regs_user=described.sample_regs_user,
+        sample_stack_user=described.sample_stack_user,
+    )
+
+
+def _delivering(action: Action, stored: Mapping[str, tree.Value], carrier: Attr) -> Action:
+    carried = {*_OF_THE_OUTPUT_EVENT, *(["callchain"] if carrier.sample_type & Sample.CALLCHAIN else [])}
+    return replace(
+        action,
+        slots={name: value for name, value in stored.items() if name not in {*carried, *_SECTIONS}},
+        sections=tuple(name for name in _SECTIONS if name in stored and name not in carried),
+    )
+
+
+def _counting(action: Action, keys: Mapping[str, tree.Value | None]) -> Action:
+    slots = {name: value or tree.Read(name) for name, value in keys.items() if name != "stack"}
+    if "stack" not in keys:
+        return replace(action, slots=slots)
+    # The same addresses are another stack in another process, or after an exec.
+    owner = {"pid": tree.Read("pid"), "exec_id": tree.Read("exec_id")}
+    return replace(action, slots=slots | owner, sections=("callchain",))
+
+
+def _combine(what: Attr, how: Attr) -> Attr:
+    return replace(
+        how,
+        **{
+            name: getattr(what, name)
+            for name in ("type", "config", "config1", "config2", "config3", "bp_type")
+        },
+        precise=what.precise,
+        flags=what.flags | how.flags,
+    )
+
+
+def _variant(variant: Variant, sampling: Attr, event: Event) -> Variant:
+    attr = _combine(variant.attr, sampling)
+    if event.ibs:
+        attr = replace(attr, flags=attr.flags & ~LEVELS)
+    leader = variant.leader if attr.sample_type & Sample.DATA_SRC else None
+    if leader:
+        leader = replace(leader, flags=leader.flags | Flag.USE_CLOCKID, clockid=attr.clockid)
+    return Variant(attr, variant.cpus, leader)

@@ -1,0 +1,132 @@
+"""What the user's texts come to: checked filters, columns and keys."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pyperfbpf.errors import UnsupportedError, UsageError
+from pyperfbpf.fields.bits import Sample
+from pyperfbpf.fields.table import FIELDS, find_field
+from pyperfbpf.filters import tree
+from pyperfbpf.filters.check import Scope, check_filter, check_value
+from pyperfbpf.filters.kernel.globs import items_of
+from pyperfbpf.filters.kernel.places import Places, locate
+from pyperfbpf.filters.tree import Condition
+from pyperfbpf.live import features
+from pyperfbpf.live.availability import PREPARED, why_not
+from pyperfbpf.live.options import Options
+from pyperfbpf.live.place import Place
+from pyperfbpf.perf.cgroups import cgroup_folder
+from pyperfbpf.perf.events import Event
+
+DEFAULT_COLUMNS = ("ip", "pid", "tid", "time", "cpu", "period")
+
+
+class Filter(NamedTuple):
+    text: str | None = None
+    params: Mapping[str, object] | None = None
+    tree: Condition | None = None
+    pinned: tuple[object, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    where: Filter
+    #: By name: a field's is None, and an expression's is its tree.
+    columns: Mapping[str, tree.Value | None]
+    keys: Mapping[str, tree.Value | None]
+
+
+class Checker:
+    """Checks texts against one event and target."""
+
+    def __init__(self, event: Event, place: Place) -> None:
+        self._event, self._place = event, place
+        self.places: dict[tree.Symbols, Places] = {}
+        self.mappings: set[str] = set()
+
+    def request(self, options: Options) -> Request:
+        names = [*DEFAULT_COLUMNS, *options.fields, *(["stack"] if options.stacks else [])]
+        return Request(
+            self.filter(options.where, options.params),
+            dict(self._column(text, options.params) for text in names),
+            dict(self._key(text, options.params) for text in options.count_by),
+        )
+
+    def filter(
+        self, text: str | None, params: Mapping[str, object] | None, lacking: int = 0, late: int = 0
+    ) -> Filter:
+        """`lacking` are the sample_type bits that the open event was not asked for.
+
+        `late` are those that it gives only after the filter has run, unless the kernel prepares samples first.
+        """
+        if text is None:
+            return Filter()
+        checked = check_filter(text, params, self._scope(lacking, late))
+        return Filter(text, params, checked.tree, checked.pinned)
+
+    def _column(self, text: str, params: Mapping[str, object] | None) -> tuple[str, tree.Value | None]:
+        field = find_field(text)
+        if field is None:
+            return text, check_value(text, params, self._scope()).tree
+        if reason := why_not(self._event, field.name):
+            raise UsageError(reason.replace("\n", ". "))
+        _require_value(field.name)
+        return field.name, None
+
+    def _key(self, text: str, params: Mapping[str, object] | None) -> tuple[str, tree.Value | None]:
+        if (name := text.strip().lower()) in ("stack", "comm"):
+            return name, None
+        if name == "period":
+            raise UsageError("counts have a `period` column of their own. To count by it, write `(period)`.")
+        field = find_field(text)
+        return field.name if field else text, check_value(text, params, self._scope()).tree
+
+    def _scope(self, lacking: int = 0, late: int = 0) -> Scope:
+        def refusal(name: str) -> str | None:
+            if reason := why_not(self._event, name):
+                return reason
+            _require_value(name)
+            bits = FIELDS[name].sample if name in FIELDS else Sample(0)
+            if bits & PREPARED and not features.behaviour().prepared_sample:
+                raise UnsupportedError(
+                    f"`{name}` in a filter needs Linux 6.3, the first to prepare a sample before BPF sees it. "
+                    "List it in `fields`, and filter the recording with `where`."
+                )
+            if bits & late and not features.behaviour().prepared_sample:
+                raise UnsupportedError(
+                    f"bringing in `{name}` later needs Linux 6.3, if the Profiler began with no filter. Give it one."
+                )
+            if bits & lacking:
+                return (
+                    f"the open event does not give `{name}`\nList it in `fields` when you make the Profiler."
+                )
+            return None
+
+        attr = self._event.variants[0].attr
+        return Scope(
+            os.uname().machine,
+            refusal,
+            lambda path: os.stat(cgroup_folder(path)).st_ino,
+            own_memory=self._place.pid == os.getpid(),
+            region=self._resolve,
+            value_bits=8 * attr.config2 if self._event.kind == "breakpoint" else 64,
+        )
+
+    def _resolve(self, region: tree.Symbols | tree.Mappings) -> None:
+        if isinstance(region, tree.Symbols):
+            self.places[region] = locate(region, self._place.files(region.file))
+        else:
+            items_of(region.glob)
+            self.mappings.add(region.glob)
+
+
+def _require_value(name: str) -> None:
+    if name == "value" and not features.traps_after_store():
+        raise UnsupportedError(
+            "`value` needs x86-64: on any kernel, this CPU traps before the store, when memory still has the "
+            "old value. mem.u64(addr) reads that."
+        )
