@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -13,9 +13,7 @@ from pyperfbpf.fields.store import Array, Ragged
 from pyperfbpf.formats.keys import totals
 from pyperfbpf.formats.profile import Profile, frame_name, module_name
 from pyperfbpf.samples.ranking import UNKNOWN
-from pyperfbpf.symbols.stacks import Frame
-
-TRUNCATED = "[truncated]"
+from pyperfbpf.symbols.stacks import TRUNCATED, Frame
 
 
 class Function(NamedTuple):
@@ -43,12 +41,13 @@ class Tree:
     pruned: int  # no node is as light as this, and heavier ones are all there
 
 
-def function_of(frame: Frame) -> Function:
-    return Function(frame_name(frame), module_name(frame), "kernel" if frame.address >> 63 else "user")
+def _function_of(frame: Frame) -> Function:
+    in_kernel = frame.module and frame.address >> 63
+    return Function(frame_name(frame), module_name(frame), "kernel" if in_kernel else "user")
 
 
-def call_paths(profile: Profile, identify: Callable[[Frame], Function] = function_of) -> Calls:
-    of_frames = list(map(identify, profile.frames))
+def call_paths(profile: Profile) -> Calls:
+    of_frames = list(map(_function_of, profile.frames))
     roots, root_ids = _roots(profile)
     functions = sorted({*of_frames, *(function for root in roots for function in root)})
     numbers = {function: number for number, function in enumerate(functions)}
@@ -120,7 +119,7 @@ def _roots(profile: Profile) -> tuple[list[list[Function]], Array]:
         for key, value in labels:
             yield value if key in ("comm", "overflow") and value else f"{key} = {value}"
         if kind & 2:
-            yield TRUNCATED
+            yield frame_name(TRUNCATED)
         elif kind & 1 and not labels:
             yield UNKNOWN
 

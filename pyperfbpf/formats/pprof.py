@@ -14,11 +14,10 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from pyperfbpf.errors import printable
 from pyperfbpf.fields.ragged import flatten, slices
-from pyperfbpf.formats.calls import TRUNCATED
 from pyperfbpf.formats.profile import Profile, by_event, frame_name, summarise, unit
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
-from pyperfbpf.symbols.stacks import Frame
+from pyperfbpf.symbols.stacks import TRUNCATED, Frame
 
 #: The fields that we write, as "number name type"; `*` marks a repeated one.
 _MESSAGES = {
@@ -90,7 +89,7 @@ class _Encoder:
             for start, length, value, label, cut in zip(*(c.tolist() for c in columns), strict=True):
                 stack = entries[start : start + length]
                 if cut:
-                    stack.append(self._stand_in(TRUNCATED))
+                    stack.append(self._locations[TRUNCATED])
                 elif not stack:  # counts without stacks: their keys make the graph
                     stack = [self._stand_in(f"{k} = {v}") for k, v in reversed(profile.labels[label])]
                 batch.sample.add(location_id=stack, value=value, label=labels[label])

@@ -17,7 +17,7 @@ from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import TargetError, printable
 from pyperfbpf.live.targets import Command, Stream
 
-_GRACE_SECONDS = 3
+GRACE_SECONDS = 3
 
 
 def environment(command: Command) -> Mapping[str, str]:
@@ -100,7 +100,7 @@ class Child:
             if self._released:
                 signal.pidfd_send_signal(self.pidfd, signal.SIGTERM)
                 signal.pidfd_send_signal(self.pidfd, signal.SIGCONT)
-                self.reap(_GRACE_SECONDS)
+                self.reap(GRACE_SECONDS)
         finally:
             if not self.reap():
                 signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)

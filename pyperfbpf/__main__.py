@@ -1,0 +1,3 @@
+from pyperfbpf.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""`pyperfbpf list`"""
+
+from __future__ import annotations
+
+import click
+
+from pyperfbpf.cli.terminal import headed
+from pyperfbpf.errors import printable
+from pyperfbpf.fields.data_src import VALUES
+from pyperfbpf.fields.table import FIELDS, Field
+from pyperfbpf.perf.events import NO_PMU, known_events
+
+
+@click.command("list")
+@click.argument("what", type=click.Choice(["events", "fields"], case_sensitive=False), default="events")
+def list_(what: str) -> None:
+    """List this machine's events, or the fields of filters."""
+    if what == "events":
+        events = known_events()
+        click.echo(
+            headed([("event", "kind", ""), *(tuple(map(printable, event)) for event in events)], "<<<")
+        )
+        if not any(event.kind == "hardware" for event in events):
+            click.echo(f"\n{NO_PMU}")
+    else:
+        rows = [(f.name, f.dtype if f.numeric else "", _describe(f)) for f in FIELDS.values()]
+        click.echo(headed([("field", "type", ""), *rows], "<<<"))
+        click.echo("\nraw.u8(OFFSET) to raw.u64(OFFSET) read the raw data, and mem.u8(ADDRESS) to")
+        click.echo("mem.u64(ADDRESS) the sampled process's memory.")
+
+
+def _describe(field: Field) -> str:
+    remarks = {
+        "values": ", ".join(VALUES.get(field.name, ())),
+        "also called": ", ".join(field.aliases),
+        "from": ", ".join(f"ibs_{pmu}" for pmu in field.ibs),
+        "missing": field.missing,
+    }
+    return "".join([field.help, *(f" [{name}: {text}]" for name, text in remarks.items() if text)])

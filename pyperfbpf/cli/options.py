@@ -1,0 +1,90 @@
+"""Options that several commands share, and the ways that people write their values."""
+
+from __future__ import annotations
+
+import mmap
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, BinaryIO, TypeVar
+
+import click
+
+from pyperfbpf.errors import UsageError, printable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_MOST_FILTER_BYTES = 4 << 20  # more than any filter within the language's limit; /dev/zero has no end
+_SECONDS = {"": 1, "s": 1, "sec": 1, "ms": 0.001, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_BYTES = {"": mmap.PAGESIZE, "b": 1} | {
+    prefix + tail: 1024**power for power, prefix in enumerate("kmg", 1) for tail in ("", "b", "ib")
+}
+
+
+def seconds(text: str) -> float:
+    return _quantity(text, _SECONDS, "a time above 0, such as 2.5, 500ms, 60s, 10m or 1h")
+
+
+def size(text: str) -> int:
+    return max(round(_quantity(text, _BYTES, "a number of pages, or a size such as 512K or 8M")), 1)
+
+
+def frequency(text: str) -> int:
+    if text.strip().lower() == "max":
+        with open("/proc/sys/kernel/perf_event_max_sample_rate") as file:
+            return int(file.read())
+    units = {"": 1, "hz": 1, "k": 1000, "khz": 1000}
+    return max(round(_quantity(text, units, "a frequency such as 999 or 4kHz, or `max`")), 1)
+
+
+def _quantity(text: str, units: Mapping[str, float], wanted: str) -> float:
+    match = re.fullmatch(r"(\d{1,15}\.?\d*|\.\d+)\s*([a-z]*)", text.strip().lower())
+    if not match or match[2] not in units or not float(match[1]):
+        raise ValueError(f"`{printable(text)}` is not {wanted}.")
+    return float(match[1]) * units[match[2]]
+
+
+def filter_options(command: Function) -> Function:
+    """Adds `where` and `where_file`, for `filter_text`."""
+    click.option("--where-file", type=click.File("rb"), metavar="FILE", help="Read the filter from a file.")(
+        command
+    )
+    text = "Keep only the samples for which this is true. If repeated, all must be."
+    return click.option("--where", "--filter", multiple=True, metavar="EXPR", help=text)(command)
+
+
+def filter_text(where: Sequence[str], where_file: BinaryIO | None) -> str | None:
+    if where_file is None:
+        return "\n, ".join(where) if where else None  # on a new line, since a filter may end in a comment
+    if where:
+        raise click.UsageError("give the filter with --where or with --where-file, not both.")
+    name, data = printable(str(where_file.name)), where_file.read(_MOST_FILTER_BYTES + 1)
+    if len(data) > _MOST_FILTER_BYTES:
+        raise UsageError(f"{name} is too long: a filter has at most 512 KiB of text.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{name} is not UTF-8 text (see line {line}). Save it as UTF-8.") from error
+
+
+def split_list(texts: Iterable[str]) -> list[str]:
+    """The items of `A,B` lists. A comma inside brackets or quotes belongs to its expression."""
+    items: list[str] = []
+    for text in texts:
+        depth = start = 0
+        for mark in re.finditer(r"""'[^']*'|"[^"]*"|[(){},]""", text):
+            depth += {"(": 1, "{": 1, ")": -1, "}": -1}.get(mark[0], 0)
+            if mark[0] == "," and not depth:
+                items.append(text[start : mark.start()])
+                start = mark.end()
+        items.append(text[start:])
+    return [item.strip() for item in items if item.strip()]
+
+
+def at_most_one(given: Mapping[str, object]) -> None:
+    """Of the options named by the keys, whose values are None, False or empty where they were left out."""
+    names = [
+        name for name, value in given.items() if value is not None and value is not False and value != ()
+    ]
+    if len(names) > 1:
+        raise click.UsageError(f"{names[0]} and {names[1]} cannot be used together.")

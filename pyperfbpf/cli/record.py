@@ -1,0 +1,264 @@
+"""`pyperfbpf record`"""
+
+from __future__ import annotations
+
+import math
+import os
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from typing import Any, BinaryIO
+
+import click
+
+import pyperfbpf as pb
+from pyperfbpf.cli import options
+from pyperfbpf.cli.running import TICK, Interruption, exit_status, interruptible
+from pyperfbpf.cli.terminal import account, plural, print_json, progress, say
+from pyperfbpf.errors import TargetError, UsageError, printable
+from pyperfbpf.formats.atomic import check_writable
+from pyperfbpf.formats.export import PERF_DATA, check_suffix
+from pyperfbpf.formats.rotate import Rotation
+from pyperfbpf.live.child import GRACE_SECONDS
+from pyperfbpf.perf.cpus import parse_cpus
+from pyperfbpf.perf.events import parse_event
+
+_POSITIVE = click.IntRange(1)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-e", "--event", "events", metavar="EVENT", multiple=True, help="See `list events`.  [default: cpu-clock]"
+)
+@click.option("-c", "--count", "period", type=_POSITIVE, metavar="N", help="Sample every Nth event.")
+@click.option(
+    "-F",
+    "--freq",
+    "frequency",
+    type=options.frequency,
+    metavar="HZ",
+    help="Samples a second.  [default: 999]",
+)
+@options.filter_options
+@click.option("-d", "--data", is_flag=True, help="Record data addresses.")
+@click.option("--fields", metavar="A,B", multiple=True, help="Record these too. See `list fields`.")
+@click.option("-g", "stacks", is_flag=True, help="Record stacks, by frame pointer.")
+@click.option(
+    "--call-graph", type=click.Choice(["fp", "dwarf"], False), help="dwarf needs no frame pointers."
+)
+@click.option("--inside", metavar="FUNC", help="Sample a thread only while it is in this function.")
+@click.option(
+    "--count-by", metavar="EXPR", multiple=True, help="Count in the kernel: by this, `comm` or `stack`."
+)
+@click.option("--program", metavar="OBJ[:NAME]", help="Run your own BPF program on what the filter keeps.")
+@click.option("--limit", type=_POSITIVE, metavar="N", help="End after this many kept samples.")
+@click.option("--duration", type=options.seconds, metavar="SECONDS", help="End after this long.")
+@click.option(
+    "-m",
+    "--mmap-pages",
+    "buffer_size",
+    type=options.size,
+    metavar="SIZE",
+    help="Each CPU's ring: pages, or as in 8M.",
+)
+@click.option(
+    "-o", "--output", metavar="FILE", help=".data, .html, .pb.gz, .folded or .parquet.  [default: perf.data]"
+)
+@click.option(
+    "--switch-output", type=options.seconds, metavar="TIME", help="Start a new file this often, as in 60s."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the Stats as a last line of JSON.")
+@click.option("-p", "--pid", type=_POSITIVE, metavar="PID", help="Sample a running process.")
+@click.option("-t", "--tid", type=_POSITIVE, metavar="TID", help="Sample one thread.")
+@click.option("-a", "--all-cpus", is_flag=True, help="Sample the whole system.")
+@click.option("-C", "--cpu", "cpus", metavar="CPUS", help="Sample whatever runs on these CPUs, as in 0-3,8.")
+@click.option("-G", "--cgroup", metavar="CGROUP", help="Sample a cgroup.")
+@click.option("--name", metavar="GLOB", help="Sample every process with this name, now or later.")
+@click.argument("command", nargs=-1)
+def record(
+    *,
+    command: tuple[str, ...],
+    duration: float | None,
+    output: str | None,
+    switch_output: float | None,
+    as_json: bool,
+    program: str | None,
+    pid: int | None,
+    tid: int | None,
+    all_cpus: bool,
+    cpus: str | None,
+    cgroup: str | None,
+    name: str | None,
+    **sampling: Any,
+) -> int:
+    """Sample a command, a process or the system, and keep what a filter picks.
+
+    With another target, COMMAND only sets how long to sample, as in `record -a -- sleep 5`.
+
+    \b
+      pyperfbpf record -e page-faults -c 1 -g --where "addr in mapping('[heap]')" -- ./app
+    """
+    other = _other_target(pid, tid, all_cpus, cpus, cgroup, name)
+    if other is None and not command:
+        raise click.UsageError(
+            "say what to sample: -- COMMAND, -p PID, -t TID, -a, -C CPUS, -G CGROUP or --name GLOB."
+        )
+    event, settings = _settings(**sampling)
+    counting = bool(settings["count_by"])
+    options.at_most_one({"--count-by": counting, "--switch-output": switch_output})
+    output = "perf.data" if output is None and not counting else output
+    streamed = output is not None and _is_streamed(output, counting)
+    if switch_output and switch_output < 0.1:
+        raise click.UsageError("--switch-output is at least 100ms.")
+
+    with interruptible() as interruption, ExitStack() as stack:
+        profiler = pb.Profiler(
+            event,
+            other or pb.Command(command),
+            program=None if program is None else _load_program(program, stack),
+            output=output if streamed and not switch_output else None,
+            **settings,
+        )
+        stack.callback(profiler.close)
+        rotation = None
+        if output and switch_output:
+            profiler._sink = rotation = Rotation(output, switch_output, profiler._describe)
+        profiler.start()
+        timer = _start_timer(command, stack) if other and command else None
+        _follow(profiler, event, duration, timer, interruption)
+        profiler.close()
+        returncode = _end_timer(timer) if timer else profiler._returncode
+
+        say(f"{printable(event)}\n{account(profiler.stats)}")
+        recording = profiler.recording()
+        if rotation:
+            output = rotation.latest
+            say(f"wrote {plural(rotation.files, 'file')}, the last being {printable(output)}")
+        elif output:
+            if not streamed:
+                recording.save(output)
+            say(f"wrote {printable(output)}")
+        tables = [] if recording.counts is None else _report_counts(recording.counts, as_json)
+        if as_json:
+            about = {"event": event, "output": output, "returncode": returncode}
+            print_json({**about, "stats": asdict(recording.stats), "tables": tables})
+    return exit_status(returncode, cut_short=not interruption and bool(duration or settings["limit"]))
+
+
+def _other_target(
+    pid: int | None, tid: int | None, all_cpus: bool, cpus: str | None, cgroup: str | None, name: str | None
+) -> Any:
+    """perf's -a is implied by -C and -G, and is often written beside them."""
+    whole = all_cpus and cpus is None and cgroup is None
+    options.at_most_one({"-p": pid, "-t": tid, "-a": whole, "-C": cpus, "-G": cgroup, "--name": name})
+    if pid or tid:
+        return pb.Process(pid) if pid else pb.Thread(tid)
+    if whole or cpus is not None:
+        return pb.System(None if cpus is None else parse_cpus(cpus))
+    if cgroup is not None:
+        return pb.Cgroup(cgroup)
+    return None if name is None else pb.Named(name)
+
+
+def _settings(
+    *,
+    events: tuple[str, ...],
+    where: tuple[str, ...],
+    where_file: BinaryIO | None,
+    data: bool,
+    fields: tuple[str, ...],
+    stacks: bool,
+    call_graph: str | None,
+    inside: str | None,
+    count_by: tuple[str, ...],
+    **same: Any,
+) -> tuple[str, dict[str, Any]]:
+    """The event, and the Profiler's options."""
+    if len(events) > 1:
+        raise click.UsageError("a recording has one event. Run one `record` for each.")
+    options.at_most_one({"-c": same["period"], "-F": same["frequency"]})
+    options.at_most_one({"--count-by": count_by, "--limit": same["limit"]})
+    event, columns, keys = (
+        events[0] if events else "cpu-clock",
+        options.split_list(fields),
+        options.split_list(count_by),
+    )
+    if data:
+        columns += ["addr", "data_src"] if parse_event(event).kind == "hardware" else ["addr"]
+    if keys and stacks and not call_graph:
+        keys, stacks = [*keys, "stack"], False
+    return event, {
+        **same,
+        "where": options.filter_text(where, where_file),
+        "fields": list(dict.fromkeys(columns)),
+        "stacks": call_graph or stacks,
+        "gate": None if inside is None else pb.Gate.inside(inside),
+        "count_by": list(dict.fromkeys(keys)) or None,
+    }
+
+
+def _is_streamed(output: str, counting: bool) -> bool:
+    """perf.data is written as samples come. The others are written at the end, but checked now."""
+    if output != os.devnull and check_suffix(output) != PERF_DATA:
+        check_writable(output)
+        return False
+    if counting:
+        raise UsageError("perf.data cannot hold counts. Give -o a .html, .pb.gz, .folded or .parquet file.")
+    return True
+
+
+def _load_program(text: str, stack: ExitStack) -> Any:
+    path, _, name = (text, "", "") if os.path.exists(text) or ":" not in text else text.rpartition(":")
+    programs = stack.enter_context(pb.BpfObject(path)).programs
+    if name:
+        return programs[name]
+    names = [name for name, program in programs.items() if program._is_perf_event]
+    if len(names) != 1:
+        cure = f"Name one: {', '.join(f'{path}:{name}' for name in names)}" if names else ""
+        raise UsageError(
+            printable(f'{path} has {plural(len(names), "program")} in SEC("perf_event"). {cure}')
+        )
+    return programs[names[0]]
+
+
+def _start_timer(command: tuple[str, ...], stack: ExitStack) -> subprocess.Popen[bytes]:
+    try:
+        timer = subprocess.Popen(command)
+    except OSError as error:
+        raise TargetError(f"cannot run `{printable(command[0])}`: {error.strerror}.") from None
+    stack.callback(_end_timer, timer)
+    return timer
+
+
+def _end_timer(timer: subprocess.Popen[bytes]) -> int:
+    timer.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        timer.wait(GRACE_SECONDS)
+    timer.kill()
+    return timer.wait()
+
+
+def _follow(
+    profiler: pb.Profiler,
+    event: str,
+    duration: float | None,
+    timer: subprocess.Popen[bytes] | None,
+    interruption: Interruption,
+) -> None:
+    deadline = time.monotonic() + (duration or math.inf)
+    with progress(printable(event)) as show:
+        while not interruption and (left := deadline - time.monotonic()) > 0:
+            if profiler._wait(min(left, TICK)) or (timer and timer.poll() is not None):
+                break
+            show(lambda: profiler.stats)
+
+
+def _report_counts(counts: pb.Samples, as_json: bool) -> list[dict[str, Any]]:
+    from pyperfbpf.cli.render import print_tables
+    from pyperfbpf.cli.tables import tabulate
+
+    tables = tabulate(counts, (), None if as_json else 64)
+    if not as_json:
+        print_tables(tables, counted=True, more="--json or -o FILE.parquet gives all")
+    return [vars(table) for table in tables]

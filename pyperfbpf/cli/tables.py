@@ -1,0 +1,137 @@
+"""The figures of a report: samples or counts added up by keys."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pyperfbpf.fields.store import Array
+from pyperfbpf.formats.calls import call_paths, own_weights, total_weights
+from pyperfbpf.formats.keys import OVERFLOW, are_counts, combine, count_keys, totals, value_name
+from pyperfbpf.formats.profile import by_event, frame_name, summarise, weigh
+from pyperfbpf.samples.columns import Column
+from pyperfbpf.samples.offline import refusal
+from pyperfbpf.samples.ranking import group, group_by_name
+from pyperfbpf.samples.samples import Samples
+
+PERCENTILES = (50, 90, 99)
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Table:
+    """As --json prints it. Rows come largest first; `omitted` more did not fit."""
+
+    event: str
+    by: Sequence[str]
+    samples: int
+    period: int
+    rows: list[Row]
+    omitted: int
+
+
+def tabulate(samples: Samples, by: Sequence[str], most: int | None, *, children: bool = False) -> list[Table]:
+    """Tables for each event: by the keys given, or else by those that suit its samples."""
+    tables = []
+    for event, part in by_event(samples):
+        counts, weights = weigh(part)
+        for keys in [by] if by else _usual_keys(part):
+            if [key.lower() for key in keys] == ["symbol"]:
+                rows, size = _by_symbol(part, most, children)
+            else:
+                rows, size = _by_keys(part, keys, most)
+            tables.append(
+                Table(event.name, keys, int(counts.sum()), int(weights.sum()), rows, size - len(rows))
+            )
+    return tables
+
+
+def _usual_keys(samples: Samples) -> list[list[str]]:
+    if are_counts(samples):
+        keys = [key for key in count_keys(samples) if key != "stack"]
+        return [*([keys] if keys else []), *([["symbol"]] if "stack" in samples.columns else [])]
+    has_levels = not refusal(samples._store, "mem_lvl") and any(
+        value_name("mem_lvl", level) not in ("na", None) for level, _ in samples.top("mem_lvl", weight=None)
+    )
+    return [["mem_lvl"], ["symbol"]] if has_levels else [["symbol"]]
+
+
+def _by_symbol(samples: Samples, most: int | None, children: bool) -> tuple[list[Row], int]:
+    profile = summarise(samples, lines=False)
+    calls, whole = call_paths(profile), int(profile.weights.sum()) or 1
+    counts, own = (own_weights(calls, values) for values in (profile.counts, profile.weights))
+    total = total_weights(calls, profile.weights)
+    shown = np.flatnonzero((counts > 0) | np.array([f.kind != "label" for f in calls.functions], np.bool_))
+    order = shown[np.lexsort((~own[shown], ~total[shown]) if children else (~total[shown], ~own[shown]))]
+    rows = [
+        {
+            "key": calls.functions[at].name,
+            "module": calls.functions[at].module,
+            "samples": int(counts[at]),
+            "period": int(own[at]),
+            "share": int(own[at]) / whole,
+            "total_share": int(total[at]) / whole,
+        }
+        for at in order[:most].tolist()
+    ]
+    return rows, len(order)
+
+
+def _by_keys(samples: Samples, keys: Sequence[str], most: int | None) -> tuple[list[Row], int]:
+    grouped = [_group(samples, key) for key in keys]
+    overflow = samples._store.flat("overflow") if are_counts(samples) else np.zeros(len(samples), np.bool_)
+    ids, members = combine((*(index for _, index in grouped), overflow), len(samples))
+    counts, weights = (totals(ids, values, len(members)) for values in weigh(samples))
+    order, whole = np.argsort(~weights, kind="stable")[:most], int(weights.sum()) or 1
+    columns = [
+        [_plain(key, value) for value in values[index[members[order]]].tolist()]
+        for key, (values, index) in zip(keys, grouped, strict=True)
+    ]
+    rows = [
+        {
+            "key": OVERFLOW if overflow[members[at]] else values[0] if len(keys) == 1 else values,
+            "samples": int(counts[at]),
+            "period": int(weights[at]),
+            "share": int(weights[at]) / whole,
+        }
+        for at, *values in zip(order.tolist(), *columns, strict=True)
+    ]
+    if not are_counts(samples) and not refusal(samples._store, "weight"):
+        for row, latency in zip(rows, _latencies(samples._column("weight"), ids, order), strict=True):
+            row["latency"] = latency
+    return rows, len(members)
+
+
+def _group(samples: Samples, key: str) -> tuple[Array, Array]:
+    if key.lower() in ("symbol", "module"):
+        return group_by_name(samples._store, samples._history, key.lower())
+    values, index = group(samples._column(key, expression=True))
+    if key.lower() == "stack":  # stacks that differ only in their addresses are one row
+        texts = [";".join(map(frame_name, reversed(stack or ()))) for stack in values]
+        values, merged = np.unique(np.array(texts, object), return_inverse=True)
+        index = merged[index]
+    return values, index
+
+
+def _plain(key: str, value: object) -> object:
+    """What JSON can hold."""
+    return value.hex() if isinstance(value, bytes) else value_name(key, value) or value
+
+
+def _latencies(weight: Column, ids: Array, groups: Array) -> list[dict[str, int] | None]:
+    """Percentiles by nearest rank, so each is a latency that was measured. None where none was."""
+    known = slice(None) if weight.missing is None else ~weight.missing
+    values, ids = weight.values[known], ids[known]
+    order = np.lexsort((values, ids))
+    values, ids = values[order], ids[order]
+    starts, ends = (np.searchsorted(ids, groups, side).tolist() for side in ("left", "right"))
+    return [
+        {f"p{p}": int(values[start + (p * (end - start) - 1) // 100]) for p in PERCENTILES}
+        if end > start
+        else None
+        for start, end in zip(starts, ends, strict=True)
+    ]
