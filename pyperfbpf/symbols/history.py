@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from pyperfbpf.fields.store import Array, Machine, Mask
 from pyperfbpf.perf.sideband import CgroupName, Mmap, Sideband
-from pyperfbpf.symbols import files, procfs
+from pyperfbpf.symbols import files, procfs, vdso
 from pyperfbpf.symbols.elf import Elf
 from pyperfbpf.symbols.files import Identity, OpenFile
 from pyperfbpf.symbols.labels import mend_labels
@@ -116,6 +116,8 @@ class History:
         """Holds a mapping's file open, and gives the record the build id that the kernel did not."""
         if files.may_be_generated(mapping.path):
             self._pin_jit_folder(mapping.pid)
+        if mapping.path == vdso.NAME and vdso.is_64_bit(mapping):
+            return mapping._replace(build_id=vdso.build_id())
         if not files.is_file(mapping.path):
             return mapping
         key = files.identity(mapping)

@@ -44,7 +44,9 @@ class Running:
                 self.markers[name.decode()] = address
         self.tables = {procfs.KERNEL: _table(rows[b""], 0)}
         for path, module in self.modules.items():
-            self.tables[path] = _table(rows[os.fsencode(path)], module.start + module.length)
+            # Since Linux 6.4 a module's code and data lie apart, and its size is their sum.
+            above = (other.start for other in modules if other.start > module.start)
+            self.tables[path] = _table(rows[os.fsencode(path)], min([module.start + module.length, *above]))
 
 
 def _kallsyms() -> Iterator[tuple[int, bytes, bytes, bytes]]:
@@ -57,13 +59,14 @@ def _kallsyms() -> Iterator[tuple[int, bytes, bytes, bytes]]:
 
 
 def _table(rows: list[tuple[int, bytes, bytes]], end: int) -> SymbolTable:
-    """kallsyms has no sizes: a symbol runs to the next, and the last to `end`."""
+    """kallsyms has no sizes: a symbol runs to the next, but not across `end`."""
     starts = np.array([row[0] for row in rows], np.uint64)
     bounds = np.append(np.sort(starts), np.uint64(end))
     sizes = np.array([len(row[2]) + 1 for row in rows], np.int64)
     kinds = np.frombuffer(b"".join(row[1] for row in rows), np.uint8)
     entries = np.zeros(len(rows), ENTRY)
     entries["start"], entries["end"] = starts, bounds[np.searchsorted(bounds[:-1], starts, "right")]
+    entries["end"][(starts < np.uint64(end)) & (entries["end"] > np.uint64(end))] = end
     entries["name"], entries["sized"] = np.cumsum(sizes) - sizes, True
     entries["function"] = np.isin(kinds, list(_CODE))
     entries["binding"] = np.where(np.isin(kinds, list(b"wW")), 2, kinds < ord("a"))
@@ -114,13 +117,23 @@ def kernel_parts(history: History) -> list[Part]:
     symbols: SymbolTable | None = now.tables[procfs.KERNEL]
     bias = 0
     if history.live:
-        # One that has come or gone since the start may have shared its addresses with another.
-        modules = modules or list(now.modules.values())
+        # Of those loaded since the start, only ones whose addresses were nobody else's can be trusted.
+        new = (
+            m
+            for m in now.modules.values()
+            if not any(_overlap(m, old) for old in modules if old.path not in now.modules)
+        )
+        modules = list({m.start: m for m in [*new, *modules]}.values())
     elif core:
         name, address = _anchor(core)
         symbols = symbols if address and name in now.markers else None
         bias = (address - now.markers.get(name, 0)) % 2**64
+    modules = sorted(modules, key=lambda module: module.start)
     return [Part(procfs.KERNEL, 0, 2**64 - 1, symbols, bias), *(_module(module, now) for module in modules)]
+
+
+def _overlap(one: Mmap, other: Mmap) -> bool:
+    return one.start < other.start + other.length and other.start < one.start + one.length
 
 
 def _module(then: Mmap, kernel: Running | None) -> Part:

@@ -11,6 +11,8 @@ from pyperfbpf.symbols.files import is_file
 
 _BRK_RANGE = 2**30 + 2**20  # how far above a program's end arch_randomize_brk() may put the heap
 _ROUND = 2**20
+#: Bits 44 and up of addresses, on x86-64 and on arm64.
+_PIE_AREAS, _LIBRARY_AREAS = (0x5, 0xA), (0x7, 0xF)
 
 
 @dataclass
@@ -70,12 +72,12 @@ def mend_labels(records: Sequence[Sideband]) -> list[Sideband]:
 
 def _is_first_brk(mapping: Mmap, process: _Process) -> bool:
     """The kernel puts nothing else just above a program, unless asked to, and people ask for round places."""
-    # A static PIE sits among the shared mappings, and its heap does not.
-    among_libraries = process.end >> 44 in (0x7, 0xF)
+    if mapping.prot != PROT_READ | PROT_WRITE:
+        return False
+    if process.end >> 44 in _LIBRARY_AREAS:  # a static PIE, whose heap is where other PIEs would be
+        return mapping.start >> 44 in _PIE_AREAS
     return (
-        not among_libraries
-        and mapping.prot == PROT_READ | PROT_WRITE
-        and process.end < mapping.start + mapping.length
+        process.end < mapping.start + mapping.length
         and mapping.start < process.end + _BRK_RANGE
         and (mapping.start % _ROUND != 0 or process.end > 2**32)
     )

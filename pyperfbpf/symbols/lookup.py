@@ -75,7 +75,8 @@ def _search(table: SymbolTable, glob: str) -> Array:
             name = unversioned(raw)
             if matches(name) or matches(name := readable(raw)) or matches(_CLONE.sub("", name)):
                 found.append(index)
-    return table.entries.take(np.array(found, np.intp))
+    entries: Array = table.entries[np.array(found, np.intp)]
+    return entries
 
 
 #: Words of demangled names that mangling shortens or leaves out.
@@ -90,7 +91,7 @@ _ABBREVIATED = """
 """
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _binary(path: str, version: files.Version) -> Binary:
     return Binary(partial(files.open_file, path), os.path.realpath(path))
 

@@ -7,16 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from pyperfbpf._native import ffi
 from pyperfbpf.perf.sideband import Mmap
-from pyperfbpf.symbols import debugfiles, files, procfs
+from pyperfbpf.symbols import debugfiles, files, vdso
 from pyperfbpf.symbols.binary import Binary
-from pyperfbpf.symbols.elf import Elf, same_build
+from pyperfbpf.symbols.elf import same_build
 from pyperfbpf.symbols.files import Identity, OpenFile, Span
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.kernel import same_kernel
-
-VDSO = "[vdso]"
 
 
 class Sources:
@@ -28,7 +25,7 @@ class Sources:
 
     def locate(self, mapping: Mmap) -> tuple[Binary, int] | None:
         """A mapping of code's binary, and its bias."""
-        if mapping.path == VDSO and mapping.start < 2**32:  # a 32-bit process has another vdso than ours
+        if mapping.path == vdso.NAME and not vdso.is_64_bit(mapping):
             return None
         key = files.identity(mapping)
         if key not in self._found:
@@ -41,7 +38,7 @@ class Sources:
         history, key = self._history, files.identity(mapping)
         # These must not refer to the history: in a cycle, it would hold its descriptors until a collection.
         reopen: Callable[[], OpenFile | None]
-        if mapping.path == VDSO:
+        if mapping.path == vdso.NAME:
             reopen = partial(_open_vdso, mapping.build_id, same_kernel(history))
         elif files.is_file(mapping.path):
             at_home = history.machine.host in (None, os.uname().nodename)
@@ -53,7 +50,7 @@ class Sources:
         else:
             return None
         known: Binary | None = history.binaries.get(key)
-        if known and (mapping.build_id or mapping.path == VDSO):
+        if known and (mapping.build_id or mapping.path == vdso.NAME):
             return known
         if known:
             file = reopen()
@@ -95,9 +92,5 @@ def _open_file(mapping: Mmap, pin: OpenFile | None, live: bool, span: Span | Non
 
 
 def _open_vdso(build_id: bytes, same_kernel: bool) -> OpenFile | None:
-    for ours in procfs.mappings(os.getpid()):
-        if ours.path == VDSO:
-            file = files.memory_file(ffi.buffer(ffi.cast("char *", ours.start), ours.length)[:])
-            if same_build(build_id, Elf(file.fd).build_id) if build_id else same_kernel:
-                return file
-    return debugfiles.copy_of_binary(build_id)
+    ours = same_build(build_id, vdso.build_id()) if build_id else same_kernel
+    return files.memory_file(vdso.image()) if ours else debugfiles.copy_of_binary(build_id)

@@ -59,7 +59,7 @@ def test_offline(name, tmp_path):
     assert len(record_with_perf(tmp_path / "perf.data", places(), *script, stacks=True, where=where)) == count
 
 
-@pytest.mark.parametrize("flag", ["-no-pie", "-pie"])
+@pytest.mark.parametrize("flag", ["-no-pie", "-pie", "-static-pie"])
 @pytest.mark.parametrize("prefix", [[], ["setarch", os.uname().machine, "-R"]], ids=["ASLR", "no ASLR"])
 def test_the_first_brk_is_the_heap(flag, prefix):
     everything = record(*prefix, places(flag), 20, "heap", "render", where=None)
