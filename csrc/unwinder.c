@@ -16,6 +16,19 @@ static enum ppb_cfi_outcome follow_frame_pointer(struct ppb_thread *thread, int 
 	return PPB_CFI_STEPPED;
 }
 
+/* A trampoline takes 16 bytes of stack with its return address, and calls the interpreter. It has no rules,
+ * and on x86-64 not every release of Python gives it a frame pointer. */
+static enum ppb_cfi_outcome leave_trampoline(struct ppb_thread *thread, int fp)
+{
+	uint64_t sp = thread->registers[thread->sp];
+	if (thread->interrupted || !ppb_thread_read(thread, sp + 8, &thread->pc))
+		return PPB_CFI_FAILED;
+	if (thread->registers[fp] == sp)
+		ppb_thread_read(thread, sp, &thread->registers[fp]);
+	thread->registers[thread->sp] = sp + 16;
+	return PPB_CFI_STEPPED;
+}
+
 static struct ppb_thread thread_of(const struct ppb_unwinder *unwinder, const uint64_t *row, int64_t length)
 {
 	struct ppb_thread thread = {
@@ -59,6 +72,8 @@ static int64_t unwind_user(const struct ppb_unwinder *unwinder, int frames, uint
 		enum ppb_cfi_outcome step = PPB_CFI_NO_RULE;
 		if (mapping->cfi)
 			step = ppb_cfi_step(mapping->cfi, address - mapping->bias, &thread);
+		else if (mapping->trampolines)
+			step = leave_trampoline(&thread, unwinder->fp);
 		/* The dynamic loader's entry has no rule, and a frame pointer of 0 as the ABI asks. */
 		if (step == PPB_CFI_NO_RULE && mapping->cfi && thread.known >> unwinder->fp & 1 &&
 		    !thread.registers[unwinder->fp])

@@ -10,6 +10,7 @@
 /* What unwinding knows of the mapping made by one change in ppb_spaces. */
 struct ppb_unwind_mapping {
 	bool loaded;
+	bool trampolines; /* those of Python's -X perf */
 	uint64_t bias;
 	struct ppb_cfi *cfi; /* NULL if there is no file to read */
 };

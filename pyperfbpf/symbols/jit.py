@@ -51,7 +51,12 @@ def generated_names(history: History, pid: int, maker: int, addresses: Array) ->
     return names
 
 
-def _read(history: History, pid: int) -> bytes:
+def is_python(history: History, pid: int) -> bool:
+    """Whether a process's generated code is the trampolines of -X perf."""
+    return _read(history, pid, 64).split(b" ", 2)[-1].startswith(b"py::")
+
+
+def _read(history: History, pid: int, size: int = -1) -> bytes:
     if not history.live and history.machine.host not in (None, os.uname().nodename):
         return b""
     with suppress(OSError):
@@ -63,7 +68,7 @@ def _read(history: History, pid: int) -> bytes:
         # Nobody removes these files, so one may be left from an earlier process with the same id.
         if birth is None or os.fstat(file.fd).st_mtime >= files.wall_time(birth) - _CLOCK_SLACK:
             with open(file.fd, "rb", closefd=False) as stream:
-                return stream.read()
+                return stream.read(size)
     return b""
 
 

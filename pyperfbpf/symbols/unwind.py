@@ -11,7 +11,7 @@ from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import UnsupportedError
 from pyperfbpf.fields.store import Array, Ragged, Store
 from pyperfbpf.perf.attr import Attr
-from pyperfbpf.symbols import chains
+from pyperfbpf.symbols import chains, files, jit
 from pyperfbpf.symbols.binary import LIBDW
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.sources import Sources
@@ -106,3 +106,5 @@ def _unwind(store: Store, history: History, arch: _Architecture, mask: int) -> t
         if mapping and (found := sources.locate(mapping)):
             with LIBDW:
                 entry.cfi, entry.bias = found[0].cfi, found[1]
+        elif mapping and files.is_anonymous(mapping.path):
+            entry.trampolines = jit.is_python(history, mapping.pid)
