@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from functools import partial
 
-from pyperfbpf.errors import UnknownName, printable, suggest
+from pyperfbpf.errors import TargetError, UnknownName, printable, suggest
 from pyperfbpf.fields.read import is_recorded
 from pyperfbpf.fields.store import Store
 from pyperfbpf.fields.table import fields_of
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.scope import Scope
 from pyperfbpf.perf.attr import Attr, Type
+from pyperfbpf.perf.cgroups import cgroup_folder
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.regions import check_mappings, check_symbols
 
-_CGROUP_ROOTS = ("/sys/fs/cgroup/unified", "/sys/fs/cgroup")
 _FOUND_FROM = {"comm": {"pid", "tid"}, "stack": {"user_regs", "user_stack"}}
 _PERF_OPTIONS = {
     "addr": "-d",
@@ -93,23 +94,14 @@ def _check_region(store: Store, history: History, region: tree.Symbols | tree.Ma
 
 
 def _cgroup_id(store: Store, history: History, path: str) -> int:
-    for root in _CGROUP_ROOTS:
-        path = path.removeprefix(root) if (path + "/").startswith(root + "/") else path
-    path = os.path.normpath("/" + path.lstrip("/"))
-    ids = [number for number, known in history.cgroups.items() if known == path]
+    name = os.path.normpath("/" + path.removeprefix("/sys/fs/cgroup").lstrip("/"))
+    ids = [number for number, known in history.cgroups.items() if known == name]
     if not ids and store.machine.host in (None, os.uname().nodename):
-        # A file may be from before a reboot, so today's id counts only if its samples have it.
-        here = _local_cgroup_id(path)
-        ids = [here] if here and (history.live or (store.flat("cgroup") == here).any()) else []
+        with suppress(TargetError):
+            # A file may be from before a reboot, so today's id counts only if its samples have it.
+            here = os.stat(cgroup_folder(path)).st_ino
+            ids = [here] if history.live or (store.flat("cgroup") == here).any() else []
     if not ids:
-        cure = suggest(path[:256], history.cgroups.values()) or "Compare `cgroup` with an id instead."
-        raise UnknownName(f"the recording names no cgroup `{printable(path[:256])}`\n{cure}")
+        cure = suggest(name[:256], history.cgroups.values()) or "Compare `cgroup` with an id instead."
+        raise UnknownName(f"the recording names no cgroup `{printable(name[:256])}`\n{cure}")
     return ids[-1]
-
-
-def _local_cgroup_id(path: str) -> int | None:
-    """A cgroup's id is the inode number of its folder in the v2 hierarchy."""
-    for root in _CGROUP_ROOTS:
-        if os.path.exists(f"{root}{path}/cgroup.controllers"):
-            return os.stat(root + path).st_ino
-    return None
