@@ -17,8 +17,10 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.support import ROOT
+from tests.vm.harness import page
 from tests.vm.harness.cache import SetupError
 from tests.vm.harness.qemu import run_guest
 from tests.vm.harness.rows import HOST, ROWS
@@ -27,6 +29,12 @@ RESULTS = ROOT / ".cache/matrix"
 # Named plugins only: looking for others takes seconds under emulation.
 PYTEST = ["-m", "pytest", "--disable-plugin-autoload", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
 PYTEST += ["-m", "kernel"]
+
+
+class Outcome(NamedTuple):
+    status: int
+    seconds: float
+    results: dict | None
 
 
 def parse_arguments(argv):
@@ -80,6 +88,14 @@ def run_row(name, command, output):
         return status, json.loads(results.read_text()) if results.exists() else None
 
 
+def update_page():
+    """From each row's latest whole run in this checkout, once every row has had one."""
+    paths = {name: RESULTS / f"{name}.json" for name in [*ROWS, HOST]}
+    if all(path.exists() for path in paths.values()):
+        page.write_page({name: json.loads(path.read_text()) for name, path in paths.items()})
+        print(f"matrix: wrote {page.PAGE.relative_to(ROOT)}")
+
+
 def main():
     options = parse_arguments(sys.argv[1:])
     command = options.rest if options.run else pytest_command(options.rest)
@@ -94,18 +110,20 @@ def main():
             with open(RESULTS / f"{name}.log", "wb", buffering=0) as log:
                 status, results = run_row(name, command, log)
             print(f"matrix: {name}\n{Path(log.name).read_text(errors='replace')}", flush=True)
-        if results and not options.rest:
-            (RESULTS / f"{name}.json").write_text(json.dumps(results))
-        return status, time.monotonic() - started
+        return Outcome(status, time.monotonic() - started, results)
 
     if options.jobs == 1:
         outcomes = list(map(run_and_show, options.rows))
     else:
         with ThreadPoolExecutor(options.jobs) as pool:
             outcomes = list(pool.map(run_and_show, options.rows))
-    for name, (status, seconds) in zip(options.rows, outcomes, strict=True):
-        print(f"matrix: {name:<10} {'FAILED' if status else 'passed'} in {seconds:.0f} s")
-    return int(any(status for status, _ in outcomes))
+    for name, outcome in zip(options.rows, outcomes, strict=True):
+        print(f"matrix: {name:<10} {'FAILED' if outcome.status else 'passed'} in {outcome.seconds:.0f} s")
+        if outcome.results and not options.rest:
+            (RESULTS / f"{name}.json").write_text(json.dumps(outcome.results))
+    if not options.rest:
+        update_page()
+    return int(any(outcome.status for outcome in outcomes))
 
 
 if __name__ == "__main__":

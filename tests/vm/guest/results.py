@@ -4,6 +4,8 @@ import json
 import os
 from pathlib import Path
 
+import pyperfbpf as pb
+
 _outcomes = {}
 
 
@@ -15,4 +17,5 @@ def pytest_runtest_logreport(report):
 
 def pytest_sessionfinish():
     results = {"release": os.uname().release, "machine": os.uname().machine, "tests": _outcomes}
+    results["features"] = dict(pb.features())
     Path(os.environ["PYPERFBPF_RESULTS"]).write_text(json.dumps(results))

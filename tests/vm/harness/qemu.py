@@ -27,7 +27,7 @@ def run_guest(row, command, folder, output, *, silence=SILENCE):
         argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as qemu:
         try:
-            ended = _attend(qemu.stdout.fileno(), output, silence, lambda: compilers.serve(exchange, sysroot))
+            ended = attend(qemu.stdout.fileno(), output, silence, lambda: compilers.serve(exchange, sysroot))
         finally:
             qemu.kill()
     status = exchange / "status"
@@ -38,7 +38,7 @@ def run_guest(row, command, folder, output, *, silence=SILENCE):
     return 1
 
 
-def _attend(console, output, silence, serve):
+def attend(console, output, silence, serve):
     """Copies the console until it closes (True) or hangs (False)."""
     heard = time.monotonic()
     while time.monotonic() - heard < silence:
@@ -64,7 +64,11 @@ def _command_line(row, initramfs, exchange):
     argv += ["-m", "3G", "-smp", "8"]  # of which three come online
     argv += ["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"]
     argv += ["-kernel", kernels.kernel(row) / "vmlinuz", "-initrd", initramfs]
-    argv += ["-append", f"console={console} maxcpus=3 {_KERNEL_OPTIONS}", *_share("exchange", exchange, writable=True)]
+    argv += [
+        "-append",
+        f"console={console} maxcpus=3 {_KERNEL_OPTIONS}",
+        *_share("exchange", exchange, writable=True),
+    ]
     for index, (inside, outside) in enumerate(image.shares(row).items()):
         # The arm64 system is our own, and only a guest can fill its bytecode caches.
         argv += _share(f"share{index}", outside, writable=inside != outside)
