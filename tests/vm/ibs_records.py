@@ -55,10 +55,8 @@ def variations(pmu, count, seed):
         caps ^= rng.choice((0, 0, ZEN4_BIT, PAGE_SIZE))
         registers = [word ^ rng.getrandbits(64) & rng.getrandbits(64) for word in (*base.registers, 0)]
         registers[0] = registers[0] & ~0xFFFF | serial
-        if pmu == "ibs_op":
-            whole = 7 + bool(caps & BRANCH_TARGET) + bool(caps & DATA4)
-        else:
-            whole = 3 + bool(caps & FETCH_EXTD)
+        always, optional = (7, BRANCH_TARGET | DATA4) if pmu == "ibs_op" else (3, FETCH_EXTD)
+        whole = always + (caps & optional).bit_count()
         present = whole if rng.random() < 0.9 else rng.randrange(1, whole)
         records.append(Record(pmu, rng.random() < 0.5, caps=caps, registers=(*registers,), count=present))
     return records

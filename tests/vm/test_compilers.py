@@ -1,0 +1,81 @@
+"""Our BPF objects pass the verifier, and work, whichever clang built them."""
+
+import os
+import signal
+
+import pytest
+
+import pyperfbpf as pb
+from pyperfbpf.build import compile_bpf
+from pyperfbpf.filters.kernel.linker import link
+from pyperfbpf.live import dispatcher, features, gate, request
+from tests.expected import expected
+from tests.support import ROOT
+from tests.vm import tour
+
+pytestmark = pytest.mark.kernel
+
+KEEP = """
+#include "pyperfbpf.h"
+SEC("perf_event") int keep(void *ctx) { return ctx != NULL; }
+"""
+PREPARED = ("phys_addr", "code_pgsz", "data_pgsz")
+TERMS = [
+    *("ip", "pid", "tid", "cpu", "time", "period", "id", "uid", "gid", "kernel", "user", "comm == 'x'"),
+    *("cgroup == /", "value", "weight", "weight2", "weight3", "txn", "data_src", "mem_lvl == l2", "reg.sp"),
+    *("raw.size", "raw.u32(4)", "mem.u64(addr)", "ibs.dc_miss", "branch.from has 1..2", "branch.to has 1..2"),
+    *("stack has symbol('touch')", "addr in mapping('[heap]')", "ip in mapping('libc*')"),
+    *(PREPARED if expected("prepared_sample") else ()),
+]
+
+
+@pytest.fixture(scope="module", params=["clang-14", "clang-19"])
+def objects(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CLANG", request.param)
+        for source in (ROOT / "csrc/bpf").glob("*.bpf.c"):
+            compile_bpf(source, folder / f"{source.stem}.o", flags=["-Werror"])
+        patch.setattr(features, "OBJECTS", folder)
+        patch.setattr(gate, "_OBJECT", folder / "gate.bpf.o")
+        yield folder
+
+
+def test_every_object_loads(objects):
+    paths = sorted(objects.iterdir())
+    assert objects / "sampler.bpf.o" in paths
+    for path in paths:
+        with pb.BpfObject(path) as loaded:
+            assert all(program.fileno() > 0 for program in loaded.programs.values())
+
+
+def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
+    """The verifier sees only the routines that a filter calls, so these filters call them all."""
+    unused = None
+
+    def link_and_note(main, functions, maps):
+        nonlocal unused
+        unused = {name for name in functions if isinstance(name, str)} if unused is None else unused
+        pending, reached = [main], set()
+        while pending:
+            names = set(pending.pop().references.values()) - reached - set(maps)
+            reached |= names
+            pending += (functions[name] for name in names)
+        unused -= reached
+        return link(main, functions, maps)
+
+    monkeypatch.setattr(dispatcher, "link", link_and_note)
+    monkeypatch.setattr(request, "why_not", lambda event, name: None)  # page faults have no weight, for one
+    command = pb.Command(tour.argv(min(os.sched_getaffinity(0))))
+    where = f"{tour.WHERE} or addr == 1 and {' and '.join(TERMS)}"
+    options = {"fields": ["addr", "raw", "branches"], "limit": 1000, "signal": signal.SIGURG}
+    kept = pb.record("page-faults", command, period=1, where=where, **options)
+    assert kept["addr"].tolist() == [address for address, _ in tour.faults(0)]
+
+    source = tmp_path / "keep.bpf.c"
+    source.write_text(KEEP)
+    with pb.BpfObject(compile_bpf(source)) as own:
+        options = {"count_by": ["stack"], "program": own.programs["keep"]}
+        counted = pb.record("page-faults", command, period=1, where=tour.WHERE, **options)
+    assert counted.counts["count"].tolist() == [tour.PAGES]
+    assert unused == (set() if expected("prepared_sample") else {f"read_{name}" for name in PREPARED})
