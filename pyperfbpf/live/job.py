@@ -24,6 +24,9 @@ from pyperfbpf.perf.layout import dtype_of
 
 
 class Job:
+    checker: Checker
+    request: Request
+
     def __init__(self, event: str | Watchpoint, target: Target, options: Options) -> None:
         if not isinstance(target, Target):
             raise TargetError(
@@ -85,4 +88,4 @@ class Job:
 
     def _check(self) -> None:
         self.checker = Checker(self._event, self.place)
-        self.request: Request = self.checker.request(self.options)
+        self.request = self.checker.request(self.options)

@@ -1,0 +1,119 @@
+"""Bad input and missing resources: a quick error that names the cause, and a target that never starts."""
+
+import os
+import threading
+
+import pytest
+
+import pyperfbpf as pb
+from tests.faults import run_python
+
+pytestmark = pytest.mark.kernel
+
+
+@pytest.mark.parametrize(
+    ("event", "options", "error", "words"),
+    [
+        ("page-fault", {}, pb.EventError, "page-faults"),
+        ("sched:sched_switch", {}, pb.EventError, "tracepoint"),
+        ("cpu-clock", {"frequency": 10**7}, pb.Error, "perf_event_max_sample_rate"),
+        ("cpu-clock", {"period": 1}, pb.EventError, "nanoseconds"),
+        ("cpu-clock", {"period": 10**6, "frequency": 99}, pb.Error, "not both"),
+        ("cpu-clock/freq=10/", {"frequency": 99}, pb.EventError, "rate of its own"),
+        ("page-faults", {"period": 0}, pb.Error, "period is a whole number"),
+        ("page-faults", {"period": 1.5}, pb.Error, "period is a whole number"),
+        ("page-faults", {"wher": "user"}, pb.Error, "Did you mean `where`"),
+        ("page-faults", {"where": "weight > 1"}, pb.FilterError, "not measured by page-faults"),
+        ("page-faults", {"where": "ibs.dc_miss"}, pb.FilterError, "ibs_op//"),
+        ("cpu-clock", {"where": "addr > 1"}, pb.FilterError, "data address"),
+        ("page-faults", {"where": "adr > 1"}, pb.FilterError, "`addr`"),
+        ("page-faults", {"where": "addr in $x", "params": {"x": bytearray(9)}}, pb.FilterError, "process"),
+        ("page-faults", {"where": "ip in symbol('mallok')"}, pb.FilterError, "`malloc`"),
+        ("page-faults", {"where": "ip in symbol('x', 'libnone')"}, pb.FilterError, "neither a file"),
+        ("page-faults", {"where": "cgroup == /no/such"}, pb.FilterError, "no cgroup"),
+        ("page-faults", {"where": f"ip in mapping('{'x' * 300}')"}, pb.FilterError, "255"),
+        ("page-faults", {"fields": ["weight"]}, pb.Error, "not measured by page-faults"),
+        ("page-faults", {"fields": ["adr"]}, pb.Error, "`addr`"),
+        ("page-faults", {"stacks": "lbr"}, pb.Error, "dwarf"),
+        ("page-faults", {"signal": "TRAPP"}, pb.Error, "SIGTRAP"),
+        ("page-faults", {"count_by": ["cpu"], "limit": 5}, pb.Error, "limit"),
+        ("page-faults", {"buffer_size": 1 << 40}, pb.Error, "buffer_size"),
+        ("page-faults", {"output": "/no/such/folder/x.data"}, pb.Error, "/no/such/folder"),
+        ("page-faults", {"duration": -1}, pb.Error, "seconds"),
+    ],
+)
+def test_the_target_never_starts(tmp_path, event, options, error, words):
+    with pytest.raises(error, match=words):
+        pb.record(event, pb.Command(["touch", tmp_path / "ran"]), **options)
+    assert not os.listdir(tmp_path)
+    with open(f"/proc/self/task/{threading.get_native_id()}/children") as children:
+        assert not children.read()
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [
+        (lambda: pb.Command(["no-such-command"]), "not on PATH"),
+        (lambda: pb.Command(["ls -l"]), "item of its own"),
+        (lambda: pb.Command(["/etc/passwd"]), "not executable"),
+        (lambda: pb.Command("ls"), "a list"),
+        (lambda: pb.Command([]), "empty"),
+        (lambda: pb.Command(["ls", 1]), "string or a path"),
+        (lambda: pb.Command(["ls"], cwd="/no/such"), "does not exist"),
+        (lambda: pb.Command(["ls"], stdout=987), "open file"),
+        (lambda: pb.Process(2**22 + 1), "no process"),
+        (lambda: pb.Process(0), "positive int"),
+        (lambda: pb.Thread(2**22 + 1), "no thread"),
+        (lambda: pb.Cgroup("/no/such"), "no cgroup"),
+        (lambda: pb.System([4000]), "CPU 4000"),
+        (lambda: 1234, "a target is"),
+    ],
+)
+def test_bad_targets(target, words):
+    with pytest.raises(pb.TargetError, match=words):
+        pb.record("page-faults", target(), duration=1)
+
+
+def test_a_program_that_cannot_be_executed_spares_the_older_file(tmp_path):
+    (tmp_path / "script").write_text("#!/no/such/interpreter\n")
+    (tmp_path / "script").chmod(0o755)
+    (tmp_path / "out.data").write_text("older")
+    with pytest.raises(pb.TargetError, match="#! line"):
+        pb.record("page-faults", pb.Command([tmp_path / "script"]), output=tmp_path / "out.data")
+    assert (tmp_path / "out.data").read_text() == "older"
+
+
+def test_record_will_not_wait_for_its_own_caller():
+    with pytest.raises(pb.Error, match="duration"):
+        pb.record("page-faults", pb.Process())
+
+
+@pytest.mark.needs("host")
+@pytest.mark.parametrize(("hard", "outcome"), [(4096, "200"), (64, "ulimit -n")])
+def test_200_threads_under_a_limit_of_64_descriptors(hard, outcome):
+    script = """
+        with waiting(400, 1) as process:
+            try:
+                with pb.Profiler("page-faults", pb.Process(process.pid), **in_pages(0, 200)) as profiler:
+                    release(process)
+                    print(sum(map(len, profiler)))
+            except pb.PrivilegeError as error:
+                print(error)
+    """
+    assert outcome in run_python(script, "prlimit", f"--nofile=64:{hard}")
+
+
+@pytest.mark.needs("host")
+def test_a_ring_shrinks_to_the_memory_that_may_be_locked():
+    script = """
+        import warnings
+        with warnings.catch_warnings(record=True) as notices:
+            print(len(pb.record("page-faults", command(1, 50), buffer_size=64 << 20, **in_pages(0, 50))))
+        print(notices[0].message)
+    """
+    # Locked pages are counted by user, so this takes one that has none.
+    restricted = ["setpriv", "--ruid=54321", "--bounding-set=-ipc_lock", "prlimit", "--memlock=0"]
+    count, message = run_python(script, *restricted).split("\n")
+    assert count == "50"
+    assert "not 65536" in message
+    assert "ulimit -l" in message

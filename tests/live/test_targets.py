@@ -1,0 +1,137 @@
+"""Processes and threads that are already running."""
+
+import os
+import subprocess
+import threading
+
+import pytest
+
+import pyperfbpf as pb
+from pyperfbpf.perf.cgroups import cgroup_folder
+from tests.expected import expected
+from tests.faults import (
+    BASE,
+    PAGE,
+    addresses,
+    argv,
+    assert_balanced,
+    command,
+    fresh_pages,
+    in_memory,
+    in_pages,
+    release,
+    run_python,
+    touch,
+    waiting,
+)
+from tests.support import workload
+
+pytestmark = pytest.mark.kernel
+
+
+@pytest.mark.parametrize("words", [(), ("leave",)], ids=["whole", "main thread has exited"])
+def test_threads_from_before_and_after_are_sampled_and_a_stranger_is_not(words):
+    with waiting(8, 100, *words) as process:
+        with pb.Profiler("page-faults", pb.Process(process.pid), **in_pages(0, 800)) as profiler:
+            subprocess.run(argv(1, 3000), check=True)
+            release(process)
+            arrived = [address for batch in profiler for address in batch["addr"]]
+        assert process.wait() == 0
+    assert sorted(arrived) == addresses(0, 800)
+    assert profiler.stats.seen < 1000
+    assert_balanced(profiler.stats)
+
+
+def test_later_children_are_sampled_and_earlier_ones_are_not():
+    with waiting(4, 100, "fork") as process:
+        with pb.Profiler("page-faults", pb.Process(process.pid), **in_pages(0, 400)) as profiler:
+            release(process)
+            process.wait()
+    assert sorted(profiler.recording()["addr"]) == addresses(200, 400)
+
+
+def test_a_process_runs_on_after_a_limit():
+    with waiting(2, 100, "linger") as process:
+        with pb.Profiler("page-faults", pb.Process(process.pid), limit=10, **in_pages(0, 200)) as profiler:
+            release(process)
+            assert sum(map(len, profiler)) == 10
+        assert process.stdout.readline() == b"done\n"
+        assert process.poll() is None
+
+
+def test_a_thread_is_sampled_alone_until_it_exits():
+    with waiting(2, 100, "linger") as process:
+        (worker,) = set(map(int, os.listdir(f"/proc/{process.pid}/task"))) - {process.pid}
+        with pb.Profiler("page-faults", pb.Thread(worker), **in_pages(0, 200)) as profiler:
+            release(process)
+            arrived = [address for batch in profiler for address in batch["addr"]]
+        assert process.poll() is None
+    assert sorted(arrived) == addresses(0, 100)
+
+
+@pytest.mark.parametrize("filtered", [True, False])
+@pytest.mark.parametrize("attempt", range(1 if expected("guest") else 5))
+def test_threads_born_while_we_attach_count_once(filtered, attempt):
+    """The slots are many enough that threads born during the attach are still there at the end."""
+    slots, pages = 200 if expected("host") else 20, 3
+    churn = [workload("churn.c"), str(slots), str(pages)]
+    options = in_pages(0, slots * pages) if filtered else {"period": 1, "fields": ["addr"]}
+    with subprocess.Popen(churn, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        process.stdout.readline()
+        with pb.Profiler("page-faults", pb.Process(process.pid), **options) as profiler:
+            release(process)
+            process.wait()
+    recording = profiler.recording()
+    assert sorted(recording.where(f"addr in {BASE}..{BASE + slots * pages * PAGE}")["addr"]) == addresses(
+        0, slots * pages
+    )
+    assert_balanced(recording.stats)
+
+
+def test_this_process_has_all_its_threads_but_not_the_drain():
+    memory = fresh_pages(200)
+    with pb.Profiler("page-faults", period=1, fields=["addr", "comm"]) as profiler:
+        touch(memory, 0, 100)
+        other = threading.Thread(target=touch, args=(memory, 100, 200))
+        other.start()
+        other.join()
+    recording = profiler.recording()
+    ours = recording.where("addr in $memory", {"memory": memory})
+    assert dict(ours.top("tid")) == {threading.get_native_id(): 100, other.native_id: 100}
+    assert "ppb-drain" not in set(recording["comm"])
+
+
+def test_a_buffer_is_released_at_close():
+    memory = fresh_pages(4)
+    with pb.Profiler("page-faults", **in_memory(memory)):
+        with pytest.raises(BufferError):
+            memory.close()
+    memory.close()
+
+
+def test_a_filter_names_a_cgroup():
+    with open("/proc/self/cgroup") as file:
+        ours = file.read().rpartition("0::")[2].strip()
+    options = in_pages(0, 10) | {"fields": ["cgroup"]}
+    options["where"] += f" and cgroup == '{ours}'"
+    recording = pb.record("page-faults", command(1, 10), **options)
+    assert list(recording["cgroup"]) == [os.stat(cgroup_folder(ours)).st_ino] * 10
+
+
+def test_ids_are_the_callers_in_a_pid_namespace():
+    script = """
+        import os
+        deeper = ["unshare", "--pid", "--fork", *argv(2, 50, "wait")]
+        with subprocess.Popen(deeper, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as outer:
+            outer.stdout.readline()
+            (pid,) = {int(name) for name in os.listdir("/proc") if name.isdigit()} - {1, outer.pid}
+            options = in_pages(0, 100)
+            options["where"] += f" and pid == {pid} and tid > {pid} and tid < {pid} + 20"
+            with pb.Profiler("page-faults", pb.Process(pid), **options) as profiler:
+                release(outer)
+                outer.wait()
+        recording = profiler.recording()
+        assert os.getpid() == 1 and 1 < pid < 20
+        print(recording.top("pid") == [(pid, 100)], recording.top("symbol"))
+    """
+    assert run_python(script, "unshare", "--pid", "--fork", "--mount-proc") == "True [('touch', 100)]"
