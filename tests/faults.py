@@ -69,12 +69,18 @@ def in_memory(memory):
 
 
 def python_argv(script):
-    return [sys.executable, "-c", "import pyperfbpf as pb\nfrom tests.faults import *\n" + textwrap.dedent(script)]
+    return [
+        sys.executable,
+        "-c",
+        "import pyperfbpf as pb\nfrom tests.faults import *\n" + textwrap.dedent(script),
+    ]
 
 
 def run_python(script, *wrapper):
     """Runs a script that has `pb` and these helpers, and gives what it printed."""
     argv(1, 1)  # compiled here, where that is allowed
-    done = subprocess.run([*wrapper, *python_argv(script)], cwd=ROOT, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(
+        [*wrapper, *python_argv(script)], cwd=ROOT, capture_output=True, text=True, timeout=120
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

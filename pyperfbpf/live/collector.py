@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,7 @@ class Collector:
     def __init__(self, drain: Drain, plan: Plan, blank: Store, *, journal: bool, strangers: bool) -> None:
         self.plan = plan
         self.history = History(blank.machine, live=True)
+        self.saw_sideband = False
         self.is_whole = True  # the history has forgotten nothing
         self._drain, self._blank, self._strangers = drain, blank, strangers
         self._journal: list[Sideband] | None = [] if journal else None
@@ -57,7 +58,7 @@ class Collector:
     def catch_up(self) -> None:
         """Takes side-band records alone. The sooner that is, the likelier their files are still there to pin."""
         with self._lock:
-            self.remember(decode_sideband(self._drain.take(samples=False)[1], self.plan.sideband))
+            self._add_sideband(self._drain.take(samples=False)[1])
 
     def take(self) -> Batch:
         with self._lock:
@@ -66,11 +67,16 @@ class Collector:
                 self._longest = max(_SHORT_HISTORY, 2 * len(self.history))
             self._taken_at = time.monotonic_ns()
             samples, sideband = self._drain.take()
-            self.remember(decode_sideband(sideband, self.plan.sideband))
+            self._add_sideband(sideband)
             store, journal = self._decode(samples), self._journal or []
             if journal:
                 self._journal = []
             return Batch(store, self.history, journal)
+
+    def _add_sideband(self, records: Sized) -> None:
+        if len(records):
+            self.saw_sideband = True
+            self.remember(decode_sideband(records, self.plan.sideband))
 
     def _decode(self, records: object) -> Store:
         action, carrier = self.plan.action, self.plan.carrier

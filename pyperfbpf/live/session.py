@@ -211,6 +211,7 @@ class Session:
             if self._sink:
                 self._sink.close(stats, self.child.returncode if self.child else None)
         self._tell_of_losses()
+        self._tell_if_withheld()
         self._tell_of_unmatched_names()
         return batch, stats
 
@@ -250,6 +251,15 @@ class Session:
         if unsent := self._dispatcher.counters()["unsignalled"]:
             notice(
                 f"the kernel would not signal {unsent:,} kept samples: their thread was exiting, or its own."
+            )
+
+    def _tell_if_withheld(self) -> None:
+        """Any exec that we may watch leaves records of its mappings."""
+        exited = self.child and self.child.returncode is not None and self.child.returncode >= 0
+        if exited and not self._job.watchpoint and not self.collector.saw_sideband:
+            notice(
+                "the command could not be sampled: the kernel removes events from a program that is setuid, setgid "
+                "or has file capabilities. Attach to it once it runs, or sample its cgroup."
             )
 
     def _tell_of_unmatched_names(self) -> None:

@@ -15,7 +15,9 @@ pytestmark = pytest.mark.kernel
 
 
 def counted(pages, *keys):
-    return {name: value for name, value in in_pages(0, pages).items() if name != "fields"} | {"count_by": keys}
+    return {name: value for name, value in in_pages(0, pages).items() if name != "fields"} | {
+        "count_by": keys
+    }
 
 
 def test_counts_equal_numpy_unique():

@@ -16,13 +16,18 @@ LOADS = Attr(Type.RAW, 0x1CD, precise=2)
 HYBRID = Event(
     "mem-loads",
     "cpu_core",
-    (Variant(LOADS, frozenset({0}), Attr(Type.RAW, 0x8203)), Variant(Attr(10, 0x5D0, precise=2), frozenset({1}))),
+    (
+        Variant(LOADS, frozenset({0}), Attr(Type.RAW, 0x8203)),
+        Variant(Attr(10, 0x5D0, precise=2), frozenset({1})),
+    ),
 )
 
 
 def plan(event, **given):
     options = check_options(given)
-    return make_plan(event, options, Checker(event, Place(pb.Process())).request(options), Conditions("x86_64"))
+    return make_plan(
+        event, options, Checker(event, Place(pb.Process())).request(options), Conditions("x86_64")
+    )
 
 
 def test_a_rejected_fault_has_nothing_prepared():

@@ -42,7 +42,12 @@ def nothing_is_left_behind():
     def inventory():
         gc.collect()
         names = [open(f"{task.path}/comm").read() for task in os.scandir("/proc/self/task")]  # noqa: SIM115
-        return children(), set(os.listdir("/proc/self/fd")), names.count("ppb-drain\n"), threading.active_count()
+        return (
+            children(),
+            set(os.listdir("/proc/self/fd")),
+            names.count("ppb-drain\n"),
+            threading.active_count(),
+        )
 
     before = inventory()
     yield
@@ -107,7 +112,10 @@ def test_a_slow_reader_bounds_the_queue_and_loses_the_rest(monkeypatch):
 
 
 def test_an_exception_propagates_and_ends_the_command():
-    with pytest.raises(ZeroDivisionError), pb.Profiler("page-faults", pb.Command(SLEEP), period=1) as profiler:
+    with (
+        pytest.raises(ZeroDivisionError),
+        pb.Profiler("page-faults", pb.Command(SLEEP), period=1) as profiler,
+    ):
         for batch in profiler:
             len(batch) / 0
     assert profiler.recording().returncode == -signal.SIGTERM
@@ -209,7 +217,10 @@ def test_when_we_are_killed_the_target_runs_on_and_the_file_opens(tmp_path):
         assert programs
         for program in programs:
             deadline = time.monotonic() + 30
-            while subprocess.run(["bpftool", "prog", "show", "id", program], capture_output=True).returncode == 0:
+            while (
+                subprocess.run(["bpftool", "prog", "show", "id", program], capture_output=True).returncode
+                == 0
+            ):
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
     with pytest.warns(UserWarning):

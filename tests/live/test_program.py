@@ -46,9 +46,15 @@ def load(folder, source):
 def test_keep_drop_and_consume_on_what_the_filter_passes(tmp_path):
     with load(tmp_path, VERDICTS) as own:
         for turn in (1, 2):
-            recording = pb.record("page-faults", command(2, 300), program=own.programs["judge"], **in_pages(0, 400))
+            recording = pb.record(
+                "page-faults", command(2, 300), program=own.programs["judge"], **in_pages(0, 400)
+            )
             assert sorted(recording["addr"]) == addresses(0, 400, 4)
-            assert (recording.stats.kept, recording.stats.consumed, own.globals["runs"]) == (100, 200, 400 * turn)
+            assert (recording.stats.kept, recording.stats.consumed, own.globals["runs"]) == (
+                100,
+                200,
+                400 * turn,
+            )
             assert_balanced(recording.stats)
         with pytest.raises(pb.Error, match="perf_event"):
             pb.Profiler("page-faults", program=own.programs["other"])

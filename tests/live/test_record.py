@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -83,7 +84,7 @@ def test_a_target_that_exits_after_three_samples_has_names():
 
 def test_columns_hold_what_the_kernel_knows():
     fields = ["addr", "comm", "uid", "gid", "user", "kernel", "id", "addr >> 12", "mem.u8(addr)"]
-    as_another = pb.Command(["setpriv", "--ruid=12", "--rgid=34", "--keep-groups", *argv(1, 20)])
+    as_another = pb.Command(["setpriv", "--reuid=12", "--regid=34", "--keep-groups", *argv(1, 20)])
     started = time.monotonic_ns()
     recording = pb.record("minor-faults", as_another, **in_pages(0, 20) | {"fields": fields})
     assert {(row.comm, row.uid, row.gid, row.user, row.kernel) for row in recording} == {
@@ -130,7 +131,9 @@ def test_a_filter_reads_page_sizes():
 def test_limit_keeps_exactly_so_many_and_ends_the_command(filtered):
     hold, never = os.pipe()
     lingering = pb.Command(argv(4, 500, "linger"), stdin=hold, stdout=subprocess.DEVNULL)
-    recording = pb.record("page-faults", lingering, limit=700, **in_pages(0, 2000) if filtered else {"period": 1})
+    recording = pb.record(
+        "page-faults", lingering, limit=700, **in_pages(0, 2000) if filtered else {"period": 1}
+    )
     os.close(hold)
     os.close(never)
     assert len(recording) == recording.stats.kept == 700
@@ -169,12 +172,14 @@ def test_a_command_has_its_environment_folder_and_streams(tmp_path):
 
 def test_names_with_spaces_and_bytes_that_are_not_utf8(tmp_path):
     odd = tmp_path / os.fsdecode(b"a b\xff")
-    odd.write_bytes(open(argv(1, 1)[0], "rb").read())  # noqa: SIM115
-    odd.chmod(0o755)
+    shutil.copy(argv(1, 1)[0], odd)
     where = f"comm == $name and ip in mapping('a b*') and ip in symbol('touch') and addr >= {BASE}"
     output = tmp_path / os.fsdecode(b"out \xfe.data")
     options = {"params": {"name": odd.name}, "fields": ["comm"], "output": output}
-    assert pb.record("page-faults", pb.Command([odd, "1", "5"]), period=1, where=where, **options).stats.kept == 5
+    assert (
+        pb.record("page-faults", pb.Command([odd, "1", "5"]), period=1, where=where, **options).stats.kept
+        == 5
+    )
     loaded = pb.load(output)
     assert loaded.top("comm") == [(odd.name, 5)]
     assert loaded.top("module") == [(str(odd), 5)]
@@ -186,6 +191,14 @@ def test_output_streams_to_a_file_instead_of_memory(tmp_path):
     assert len(recording) == 0
     assert loaded.stats == recording.stats
     assert sorted(loaded["addr"]) == addresses(0, 800)
+
+
+def test_a_setuid_command_is_not_silently_empty(tmp_path):
+    program = shutil.copy(argv(1, 1)[0], tmp_path)
+    os.chown(program, 12, 34)
+    os.chmod(program, 0o4755)
+    with pytest.warns(UserWarning, match="setuid"):
+        assert len(pb.record("page-faults", pb.Command([program, "1", "1"]), period=1)) == 0
 
 
 def test_a_mapping_that_never_came_is_a_warning():

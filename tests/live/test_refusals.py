@@ -106,13 +106,17 @@ def test_200_threads_under_a_limit_of_64_descriptors(hard, outcome):
 @pytest.mark.needs("host")
 def test_a_ring_shrinks_to_the_memory_that_may_be_locked():
     script = """
-        import warnings
+        import os, warnings
+        os.setreuid(54321, -1)  # locked pages are counted by user, and this one has none
+        idle = subprocess.Popen(argv(2, 25, "wait"), stdin=-1, stdout=-1, bufsize=0, user=0)
+        idle.stdout.readline()
         with warnings.catch_warnings(record=True) as notices:
-            print(len(pb.record("page-faults", command(1, 50), buffer_size=64 << 20, **in_pages(0, 50))))
+            with pb.Profiler("page-faults", pb.Process(idle.pid), buffer_size=64 << 20, **in_pages(0, 50)) as p:
+                release(idle)
+                print(sum(map(len, p)))
         print(notices[0].message)
     """
-    # Locked pages are counted by user, so this takes one that has none.
-    restricted = ["setpriv", "--ruid=54321", "--bounding-set=-ipc_lock", "prlimit", "--memlock=0"]
+    restricted = ["setpriv", "--bounding-set=-ipc_lock", "prlimit", "--memlock=0"]
     count, message = run_python(script, *restricted).split("\n")
     assert count == "50"
     assert "not 65536" in message

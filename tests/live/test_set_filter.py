@@ -6,6 +6,7 @@ import pytest
 import pyperfbpf as pb
 from tests.expected import expected
 from tests.faults import BASE, PAGE, assert_balanced, fresh_pages, in_memory, touch
+from tests.soak import soak
 from tests.support import workload
 
 pytestmark = pytest.mark.kernel
@@ -26,7 +27,9 @@ def test_no_sample_falls_between_two_filters():
     recording = profiler.recording()
     assert recording.stats.lost == recording.stats.undecided == recording.stats.missed == 0
     assert_balanced(recording.stats)
-    by_page = np.bincount(((recording["addr"] - np.uint64(BASE)) // PAGE).astype(int), minlength=slots * pages)
+    by_page = np.bincount(
+        ((recording["addr"] - np.uint64(BASE)) // PAGE).astype(int), minlength=slots * pages
+    )
     by_slot = by_page.reshape(slots, pages // 4, 4)
     assert by_slot[..., 1].any()
     assert by_slot[..., 2].any()
@@ -69,3 +72,10 @@ def test_a_field_that_the_event_was_not_opened_with_must_be_listed():
         profiler.set_filter(where, {"memory": memory})
         touch(memory)
     assert len(profiler.recording()) == 10
+
+
+@pytest.mark.needs("host")
+def test_a_short_soak():
+    usage, stats = soak(2)
+    assert stats.seen > 1000
+    assert usage[-1][1] <= usage[2][1] + 2
