@@ -16,7 +16,7 @@ from pyperfbpf.filters.kernel.program import Route
 from pyperfbpf.live.plan import Plan
 from pyperfbpf.perf.decode import Payload, decode_samples, decode_sideband
 from pyperfbpf.perf.drain import Drain
-from pyperfbpf.perf.sideband import Sideband
+from pyperfbpf.perf.sideband import Mmap, Sideband
 from pyperfbpf.symbols.history import History
 
 _SHORT_HISTORY = 20_000  # records
@@ -42,7 +42,7 @@ class Collector:
     def __init__(self, drain: Drain, plan: Plan, blank: Store, *, journal: bool, strangers: bool) -> None:
         self.plan = plan
         self.history = History(blank.machine, live=True)
-        self.saw_sideband = False
+        self.saw_mapping = False
         self.is_whole = True  # the history has forgotten nothing
         self._drain, self._blank, self._strangers = drain, blank, strangers
         self._journal: list[Sideband] | None = [] if journal else None
@@ -75,8 +75,9 @@ class Collector:
 
     def _add_sideband(self, records: Sized) -> None:
         if len(records):
-            self.saw_sideband = True
-            self.remember(decode_sideband(records, self.plan.sideband))
+            decoded = decode_sideband(records, self.plan.sideband)
+            self.saw_mapping = self.saw_mapping or any(isinstance(record, Mmap) for record in decoded)
+            self.remember(decoded)
 
     def _decode(self, records: object) -> Store:
         action, carrier = self.plan.action, self.plan.carrier

@@ -256,7 +256,7 @@ class Session:
     def _tell_if_withheld(self) -> None:
         """Any exec that we may watch leaves records of its mappings."""
         exited = self.child and self.child.returncode is not None and self.child.returncode >= 0
-        if exited and not self._job.watchpoint and not self.collector.saw_sideband:
+        if exited and not self._job.watchpoint and not self.collector.saw_mapping:
             notice(
                 "the command could not be sampled: the kernel removes events from a program that is setuid, setgid "
                 "or has file capabilities. Attach to it once it runs, or sample its cgroup."

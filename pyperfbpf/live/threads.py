@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from pyperfbpf.errors import TargetError
 
+_LISTINGS = 8
 _LONGEST_WAIT_SECONDS = 0.1
 _CLONE_NANOSECONDS = 300_000
 
@@ -30,10 +32,15 @@ def processes() -> list[int]:
 
 
 def threads_of(pid: int) -> set[int]:
-    try:
-        return set(map(int, os.listdir(f"/proc/{pid}/task")))
-    except OSError:
-        return set()
+    """A listing ends early if the thread that it has reached exits, so it is checked against their number."""
+    found: set[int] = set()
+    with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+        for _ in range(_LISTINGS):
+            listed = os.listdir(f"/proc/{pid}/task")
+            found.update(map(int, listed))
+            if len(listed) + 2 >= os.stat(f"/proc/{pid}/task").st_nlink:
+                break
+    return found
 
 
 def children_of(pid: int) -> set[int]:

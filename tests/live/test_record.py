@@ -96,6 +96,14 @@ def test_columns_hold_what_the_kernel_knows():
     assert recording["id"].all()
 
 
+@pytest.mark.parametrize("others", [0, 1, 2, 10_000])
+def test_a_set_of_names_of_any_size(others):
+    names = {f"faults{number}" for number in range(others)}
+    options = in_pages(0, 5) | {"where": f"comm in $names and addr >> 32 == {BASE >> 32}"}
+    for given, kept in ((names, 0), (names | {"faults"}, 5)):
+        assert len(pb.record("page-faults", command(1, 5), **options | {"params": {"names": given}})) == kept
+
+
 def test_a_column_holds_the_value_that_the_filter_read():
     recording = pb.record("page-faults", command(1, 500), period=1, where="time % 3 == 0")
     assert 100 < len(recording) < recording.stats.seen

@@ -1,9 +1,9 @@
 /*
  * Threads that keep being born: churn SLOTS PAGES [forever [forks]]
  *
- * It prints "ready", and keeps up to SLOTS threads alive, replacing the oldest as fast as it can. Every other
+ * It prints "ready", and keeps up to SLOTS threads alive, replacing the oldest again and again. Every other
  * thread is started by the one before it. At a line of input, each living thread touches its slot's PAGES pages
- * from BASE on. With `forever`, each touches them as it is born instead. `forks` runs programs too.
+ * from BASE on. With `forever`, each touches them as it is born instead, at full speed. `forks` runs programs too.
  */
 #define _GNU_SOURCE
 #include <poll.h>
@@ -83,6 +83,8 @@ int main(int argc, char **argv)
 	for (long slot = 0; !poll(&input, 1, 0); slot = (slot + 2) % count) {
 		end_pair(slot);
 		start_pair(slot);
+		if (!forever)
+			usleep(4000);
 		if (argc > 4 && !slot) {
 			if (!fork())
 				_exit(execl("/bin/true", "true", NULL));

@@ -29,7 +29,7 @@ R0, R1, R2, R3, R4, R5, R6, R7, R8, R9, FP = Register
 
 def too_complex() -> FilterError:
     return FilterError(
-        "the filter is too complex for one BPF program. Put alternatives into a set, as in `addr in {1, 2, 3}`, "
+        "the filter is too complex for one BPF program. Use fewer terms: put alternatives into a set, as in `addr in {1, 2, 3}`, "
         "which can hold a million."
     )
 

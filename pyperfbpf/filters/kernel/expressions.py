@@ -53,7 +53,8 @@ class Expressions:
         elif isinstance(node, tree.Has):
             self._regions.has(node, exits)
         else:
-            self._comm_in(node.names, exits)
+            self.value(COMM, exits.unknown)
+            self._regions.among(node.names, exits)
 
     def value(self, node: tree.Value, unknown: Label) -> None:
         """Leaves the value in R0, and the second word of COMM in R1."""
@@ -89,16 +90,6 @@ class Expressions:
             asm.load(R0, CPU, doubt)
         asm.jump_if(R0, "!=", 0, exits.unknown)
         asm.jump(exits.true if is_and else exits.false)
-
-    def _comm_in(self, names: Iterable[bytes], exits: Exits) -> None:
-        asm = self._asm
-        self.value(COMM, exits.unknown)
-        for name in sorted(names):
-            following = Label()
-            asm.jump_if(R0, "!=", int.from_bytes(name[:WORD], "little"), following)
-            asm.jump_if(R1, "==", int.from_bytes(name[WORD:], "little"), exits.true)
-            asm.place(following)
-        asm.jump(exits.false)
 
     def _source(self, node: _Source, unknown: Label) -> None:
         asm, cell = self._asm, self._cells.get(node)

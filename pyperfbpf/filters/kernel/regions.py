@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Callable, Sequence
+import itertools
+import struct
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from pyperfbpf._native import lib
@@ -21,6 +23,8 @@ SPECIAL_MAPPINGS = {
 }
 _FEW_BOUNDS = 6
 _BPF_LOOP = 181
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_POSITION = R8  # after a search: bytes into the padded table
 
 
 class Exits(NamedTuple):
@@ -43,6 +47,33 @@ class Regions:
             self._in_symbols(self._locate(region), exits)
         else:
             self._in_mappings(region.glob, exits)
+
+    def among(self, names: Iterable[bytes], exits: Exits) -> None:
+        """Whether the 16 bytes in R0 and R1 are one of the names. A hash that tells them apart finds the candidate."""
+        asm = self._asm
+        pairs = [struct.unpack("QQ", name.ljust(2 * WORD, b"\0")) for name in names]
+        if not pairs:
+            asm.jump(exits.false)
+            return
+        for factor in itertools.count(_GOLDEN_RATIO, 2):
+            by_hash = {(first + second * factor) % (1 << 64): (first, second) for first, second in pairs}
+            if len(by_hash) == len(pairs):
+                break
+        hashes = sorted(by_hash)
+        no_name = b"\xff" * 2 * WORD * ((1 << len(hashes).bit_length()) - len(hashes))
+        table = self._frame.constant(no_name + b"".join(struct.pack("QQ", *by_hash[key]) for key in hashes))
+        asm.set(R3, R0)
+        asm.set(R4, R1)
+        asm.compute("*", R1, factor)
+        asm.compute("+", R0, R1)
+        self._count_bounds(hashes)
+        asm.load_map_address(R1, TABLE, table)
+        asm.compute("<<", _POSITION, 1)
+        asm.compute("+", R1, _POSITION)
+        for offset, word in ((0, R3), (WORD, R4)):
+            asm.load(R0, R1, offset)
+            asm.jump_if(R0, "!=", word, exits.false)
+        asm.jump(exits.true)
 
     def has(self, node: tree.Has, exits: Exits) -> None:
         asm = self._asm
@@ -113,7 +144,7 @@ class Regions:
         """
         asm, levels = self._asm, len(bounds).bit_length()
         padding = (1 << levels) - 1 - len(bounds)
-        table, position = R9, R8
+        table, position = R9, _POSITION
         asm.load_map_address(
             table, TABLE, self._frame.constant(bytes(WORD * padding) + array.array("Q", bounds))
         )
