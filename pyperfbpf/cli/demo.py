@@ -15,17 +15,16 @@ from pyperfbpf.errors import printable
 from pyperfbpf.formats.atomic import check_writable
 from pyperfbpf.formats.export import check_suffix
 
-_WHERE = "user and addr in mapping('[heap]')"
+_WHERE = "addr in mapping('[heap]')"
 _RING = 32 << 20  # each sample carries a copy of the stack, and faults come in bursts
 
-_JOB = """
-import ast, json, marshal, pathlib, zlib
-files = sorted(pathlib.Path(ast.__file__).parent.glob("*.py"))[:50]
-sources = [file.read_bytes() for file in files]
-trees = [ast.parse(source) for source in sources]
-code = [marshal.dumps(compile(tree, "", "exec")) for tree in trees]
-words = [json.loads(json.dumps(source.decode("latin-1").split())) for source in sources]
-packed = [zlib.compress(part) for part in code]
+_JOB = r"""
+import json, pathlib, pickle, re, zlib
+sources = [file.read_bytes() for file in sorted(pathlib.Path(json.__file__).parents[1].glob("*.py"))[:40]]
+words = [re.findall(r"\w+", source.decode("latin-1")) for source in sources]
+index = [dict.fromkeys(zip(part, part[1:])) for part in words]
+stored = [(json.dumps(part), pickle.dumps(part)) for part in words]
+packed = [zlib.compress(source) for source in sources]
 """
 
 
@@ -35,7 +34,7 @@ def demo(output: str) -> int:
     """Filter a real program's page faults in the kernel."""
     check_suffix(output)
     check_writable(output)
-    click.echo("Who makes Python's heap grow? It compiles part of its own library, under:\n")
+    click.echo("Who makes Python's heap grow? It indexes the words of its own library, under:\n")
     click.secho(
         f'    pb.record("page-faults", pb.Command(["python", ...]), period=1,\n'
         f'              where="{_WHERE}", fields=["addr"], stacks="dwarf")\n',

@@ -37,7 +37,7 @@ def frequency(text: str) -> int:
 
 
 def _quantity(text: str, units: Mapping[str, float], wanted: str) -> float:
-    match = re.fullmatch(r"(\d{1,15}\.?\d*|\.\d+)\s*([a-z]*)", text.strip().lower())
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+)\s*([a-z]*)", text.strip().lower())
     if not match or match[2] not in units or not float(match[1]):
         raise ValueError(f"`{printable(text)}` is not {wanted}.")
     return float(match[1]) * units[match[2]]
@@ -61,7 +61,7 @@ def filter_text(where: Sequence[str], where_file: BinaryIO | None) -> str | None
     if len(data) > _MOST_FILTER_BYTES:
         raise UsageError(f"{name} is too long: a filter has at most 512 KiB of text.")
     try:
-        return data.decode("utf-8-sig")
+        return data.replace(b"\0", b"\xff").decode("utf-8-sig")  # UTF-16 has zeros, which would pass
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name} is not UTF-8 text (see line {line}). Save it as UTF-8.") from error

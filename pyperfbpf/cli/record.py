@@ -141,6 +141,8 @@ def record(
             say(f"wrote {printable(output)}")
         tables = [] if recording.counts is None else _report_counts(recording.counts, as_json)
         if as_json:
+            if command:
+                click.echo()  # the command's last line may have no end
             about = {"event": event, "output": output, "returncode": returncode}
             print_json({**about, "stats": asdict(recording.stats), "tables": tables})
     return exit_status(returncode, cut_short=not interruption and bool(duration or settings["limit"]))
