@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from pyperfbpf.errors import TargetError, UsageError, printable, suggest
 from pyperfbpf.live.entry_points import COLD, PARTS, without
 from pyperfbpf.live.gate_exits import CATCHER, JUMPERS, UNWINDERS, exits, landings
 from pyperfbpf.live.machine_code import MachineCode
+from pyperfbpf.live.place import Place, file_name
 from pyperfbpf.live.uprobes import Site
 from pyperfbpf.symbols.elf import Elf
-from pyperfbpf.symbols.files import plain_path
 from pyperfbpf.symbols.lookup import Symbol, find_symbols, program_files, symbol_names
-
-if TYPE_CHECKING:
-    from pyperfbpf.live.place import Place
 
 _MOST_FUNCTIONS = 64
 
@@ -66,28 +60,15 @@ def between_sites(start: str, stop: str, binary: str | None, place: Place) -> li
 
 
 def _files(binary: str | None, place: Place) -> list[str]:
-    if binary is None:
-        if files := place.files():
-            return files
+    files = place.files(binary)
+    if not files:
         raise TargetError(
             "this target has no one program in which to find the gate's function. Pass binary=."
         )
-    if "/" not in binary:
-        names = (binary, f"{binary}.so*", f"lib{binary}.so*")
-        if own := [f for f in place.files() if any(fnmatch.fnmatchcase(_name(f), name) for name in names)]:
-            return own
-    path = binary if os.path.exists(binary) else shutil.which(binary)
-    if path is None:
-        hint = suggest(binary, map(_name, place.files()))
-        raise TargetError(f"`{printable(binary)}` is neither a file nor one of the target's libraries.{hint}")
-    with _code(path):
-        return [os.path.abspath(path)]
-
-
-def _name(path: str) -> str:
-    """A running process's files may be reached through links in /proc."""
-    linked = path.startswith("/proc/") and os.path.islink(path)
-    return os.path.basename(plain_path(os.readlink(path)) if linked else path)
+    if binary is not None:
+        with _code(files[0]):  # a script has no symbols, which would be the wrong thing to say
+            pass
+    return files
 
 
 def _functions(glob: str, files: list[str], unwanted: re.Pattern[str]) -> list[Symbol]:
@@ -103,7 +84,7 @@ def _functions(glob: str, files: list[str], unwanted: re.Pattern[str]) -> list[S
         return entries
     if symbols:
         raise TargetError(f"`{printable(glob)}` is not a function, so no call can enter it.")
-    where = printable(_name(files[0])) + (" or its libraries" if len(files) > 1 else "")
+    where = printable(file_name(files[0])) + (" or its libraries" if len(files) > 1 else "")
     advice = " It may be inlined or stripped; if it is in a file that is loaded or run later, pass binary=."
     hint = suggest(glob, symbol_names(files)) or advice
     raise TargetError(f"there is no function `{printable(glob)}` in {where}.{hint}")

@@ -7,6 +7,7 @@ import errno
 import mmap
 import os
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -42,6 +43,7 @@ class Uprobes:
         self._lock = threading.Lock()
         self._descriptors: dict[_Key, int] = {}
         self._users: Counter[_Key] = Counter()
+        _all_uprobes.add(self)
 
     @contextlib.contextmanager
     def attach(self, sites: Sequence[Site], programs: Mapping[str, int]) -> Iterator[None]:
@@ -58,7 +60,7 @@ class Uprobes:
         status = os.stat(site.path)
         key = (status.st_dev, status.st_ino, site.offset, site.program, site.pid)
         with self._lock:
-            if not self._users[key]:
+            if key not in self._descriptors:
                 self._descriptors[key] = _open(site, program)
             self._users[key] += 1
         return key
@@ -68,7 +70,25 @@ class Uprobes:
             self._users[key] -= 1
             if not self._users[key]:
                 del self._users[key]
-                os.close(self._descriptors.pop(key))
+                if key in self._descriptors:
+                    os.close(self._descriptors.pop(key))
+
+    def _after_fork(self) -> None:
+        """A child's copies of the descriptors would keep the probes in place after we have closed ours."""
+        self._lock = threading.Lock()
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])
+
+
+_all_uprobes: weakref.WeakSet[Uprobes] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for uprobes in _all_uprobes:
+        uprobes._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _open(site: Site, program: int) -> int:

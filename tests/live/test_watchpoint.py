@@ -1,0 +1,156 @@
+"""Watchpoints, on programs that write known values."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+import pyperfbpf as pb
+from tests.expected import expected
+from tests.support import workload
+
+pytestmark = pytest.mark.kernel
+
+X86 = expected("x86_64")
+# The value that store() is given, for CPUs that trap before the write.
+VALUE = "value" if X86 else "reg.x0"
+
+
+def watch(watchpoint, *arguments, flags=(), stdout=subprocess.DEVNULL, **options):
+    command = pb.Command([workload("watched.c", *flags), *map(str, arguments)], stdout=stdout)
+    return pb.record(watchpoint, command, **options)
+
+
+@pytest.mark.parametrize("flags", [(), ("-no-pie",), ("-static",)], ids=str)
+def test_a_symbol_is_watched_from_the_first_instruction(flags):
+    recording = watch(pb.Watchpoint("counter"), "write", 500, flags=flags, fields=[VALUE])
+    assert recording[VALUE].tolist() == list(range(1, 501))
+    assert recording.top("symbol") == [("store", 500)]
+    assert recording.returncode == 0
+
+
+def test_only_matching_writes_are_signalled(tmp_path):
+    with open(tmp_path / "out", "w") as out:
+        options = {"where": f"{VALUE} % 1000 == 0", "signal": signal.SIGUSR1, "stdout": out}
+        stats = watch(pb.Watchpoint("counter"), "write", 100_000, **options).stats
+    assert (tmp_path / "out").read_text().startswith("100 signals, 0 misplaced" if X86 else "100 signals")
+    assert (stats.seen, stats.kept, stats.filtered) == (100_000, 100, 99_900)
+
+
+def test_every_thread_is_watched():
+    recording = watch(pb.Watchpoint("counter"), "threads", 200)
+    assert [count for _, count in recording.top("tid")] == [200] * 4
+
+
+def test_reads_count_only_when_asked_for():
+    assert len(watch(pb.Watchpoint("counter"), "read", 50)) == 1
+    assert len(watch(pb.Watchpoint("counter", access="rw"), "read", 50)) == 51
+
+
+def test_execution():
+    argument = "reg.di" if X86 else "reg.x0"
+    recording = watch(pb.Watchpoint("store", access="x"), "write", 100, where=f"{argument} > 97")
+    assert (len(recording), recording.stats.filtered) == (3, 97)
+
+
+@pytest.mark.parametrize("place", ["narrow", "pair+8", " pair + 0x8 "])
+def test_a_small_variable_or_a_part_is_watched_without_its_neighbours(place):
+    recording = watch(pb.Watchpoint(place), "small", 20, fields=["value"] if X86 else [])
+    assert len(recording) == 20
+    assert not X86 or recording["value"].tolist() == list(range(1, 21))
+
+
+def test_a_librarys_symbol():
+    library = workload("watched.c", "-shared", "-fPIC")  # main and all
+    program = workload("empty.c", "-Wl,--no-as-needed", library)
+    command = pb.Command([program, "write", "30"], stdout=subprocess.DEVNULL)
+    assert len(pb.record(pb.Watchpoint("counter"), command)) == 30
+
+
+@contextlib.contextmanager
+def waiting(writes):
+    argv = [workload("watched.c"), "wait", str(writes)]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            yield process, int(process.stdout.readline(), 16)
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("spelling", [lambda address: "counter", int, hex], ids=["symbol", "int", "hex"])
+def test_a_running_process(spelling):
+    with waiting(40) as (process, address):
+        with pb.Profiler(pb.Watchpoint(spelling(address)), pb.Process(process.pid), fields=["addr"]) as p:
+            process.communicate(b"\n")
+        assert p.recording()["addr"].tolist() == [address] * 40
+
+
+def test_the_process_is_stopped_at_that_very_write():
+    with waiting(1000) as (process, address):
+        options = {"where": f"{VALUE} == 777", "signal": signal.SIGSTOP, "limit": 1}
+        with pb.Profiler(pb.Watchpoint("counter"), pb.Process(process.pid), **options):
+            process.stdin.close()
+            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+        time.sleep(0.05)
+        assert Path(f"/proc/{process.pid}/stat").read_text().split()[2] == "T"
+        with open(f"/proc/{process.pid}/mem", "rb", 0) as memory:
+            assert int.from_bytes(os.pread(memory.fileno(), 8, address), "little") == (777 if X86 else 776)
+
+
+def test_our_own_memory():
+    word = ctypes.c_uint64()
+    with pb.Profiler(pb.Watchpoint(ctypes.addressof(word))) as profiler:
+        for word.value in range(25):
+            pass
+    assert len(profiler.recording()) == 25
+
+
+def test_running_out_of_debug_registers_is_explained():
+    words = (ctypes.c_uint64 * 17)()
+    with pytest.raises(pb.EventError, match="debug registers"), contextlib.ExitStack() as stack:
+        for index in range(17):
+            stack.enter_context(pb.Profiler(pb.Watchpoint(ctypes.addressof(words) + 8 * index), pb.Thread()))
+
+
+@pytest.mark.needs("watch_value", refused=True)
+def test_value_is_refused_where_the_cpu_traps_first():
+    assert len(watch(pb.Watchpoint("counter"), "write", 5, where="value == 3")) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((0x1004,), "misaligned.*size=4"),
+        ((0x1000, 3), "1, 2, 4 or 8"),
+        ((0x1000, "8"), "1, 2, 4 or 8"),
+        ((0x1000, 8, "r"), "reads alone"),
+        ((-8,), "from 0"),
+        (("",), "address or a symbol"),
+        ((ctypes.c_int(),), "addressof"),
+    ],
+)
+def test_bad_arguments_are_explained(arguments, message):
+    with pytest.raises(pb.EventError, match=message):
+        pb.Watchpoint(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("countre",), "Did you mean `counter`"),
+        (("pair+4",), "misaligned"),
+        (("pair+16",), "past the end"),
+        (("store",), "a function.*access='x'"),
+        (("counter", 8, "x"), "is data"),
+        (("n[ae]*[wr]",), "names 2 things"),
+    ],
+)
+def test_bad_symbols_are_explained_before_the_command_runs(arguments, message, tmp_path):
+    with open(tmp_path / "out", "w") as out, pytest.raises(pb.Error, match=message):
+        watch(pb.Watchpoint(*arguments), "write", 1, stdout=out)
+    assert not (tmp_path / "out").read_text()
