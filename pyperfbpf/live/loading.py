@@ -56,6 +56,9 @@ def held_after_loading(child: Child, pid: int, path: str) -> Iterator[int]:
             _ptrace(lib.PTRACE_SYSCALL, pid, pending)
             pending = _wait(pid, path)
         yield bias
+    except BaseException:
+        os.kill(pid, signal.SIGKILL)  # rather than let it start unwatched
+        raise
     finally:
         lib.ptrace(lib.PTRACE_DETACH, pid, 0, 0)  # fails only if it has died
 

@@ -17,8 +17,6 @@ from pyperfbpf.build import compile_bpf
 from pyperfbpf.live import gate_flags
 from tests.support import ROOT
 
-pytestmark = pytest.mark.kernel
-
 
 class Pages:
     """Touches fresh pages, and notes those that should be sampled."""
@@ -54,6 +52,7 @@ def elsewhere(function):
 
 
 @pytest.mark.parametrize("scope", ["thread", "all"])
+@pytest.mark.kernel
 def test_with_nests_and_saturates(scope):
     gate = pb.Gate(scope)
     with exactly(gate) as pages:
@@ -109,6 +108,7 @@ def test_gates_are_independent():
 
 
 @pytest.mark.needs("guest")  # it sets the next id for the whole machine
+@pytest.mark.kernel
 def test_a_thread_that_exits_inside_leaves_nothing_to_the_next_with_its_id():
     gate, ids = pb.Gate(), []
     with exactly(gate) as pages:
@@ -189,6 +189,7 @@ def on_cpu(cpu):
 
 
 @pytest.mark.parametrize("scope", ["thread", "cpu", "all"])
+@pytest.mark.kernel
 def test_a_users_program_opens_and_closes(scope, switches):
     gate, cpus = pb.Gate(scope), sorted(os.sched_getaffinity(0))
     with switches(gate) as (open_gate, close_gate), exactly(gate) as pages, on_cpu(cpus[0]):

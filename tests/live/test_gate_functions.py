@@ -10,8 +10,6 @@ import pytest
 import pyperfbpf as pb
 from tests.support import ROOT, workload
 
-pytestmark = pytest.mark.kernel
-
 BASE, STRIDE, PAGES = 0x200000000000, 65536, 8192
 OPTIONS = {"period": 1, "where": f"addr in {BASE}..{BASE + PAGES * STRIDE}", "fields": ["addr"]}
 
@@ -45,7 +43,14 @@ def check(tmp_path):
 
 @pytest.mark.parametrize(
     ("scenario", "count"),
-    [("plain", 5), ("threads", 44), ("recursion", 2000), ("longjmp", 5), ("thread-exit", 3), ("fork", 3)],
+    [
+        ("plain", 5),
+        ("threads", 44),
+        ("recursion", 2000),
+        pytest.param("longjmp", 5, marks=pytest.mark.kernel),
+        ("thread-exit", 3),
+        pytest.param("fork", 3, marks=pytest.mark.kernel),
+    ],
 )
 def test_inside_is_exact(check, scenario, count):
     check(pb.Gate.inside("handle"), [gated(), scenario], count)
@@ -60,11 +65,14 @@ def test_other_longjmps(check, flags):
     check(pb.Gate.inside("handle"), [gated(*flags), "longjmp"], 5)
 
 
-@pytest.mark.parametrize("flags", [(), ("-static-libgcc", "-static-libstdc++")], ids=str)
+@pytest.mark.parametrize(
+    "flags", [pytest.param((), marks=pytest.mark.kernel), ("-static-libgcc", "-static-libstdc++")], ids=str
+)
 def test_exceptions_pass_through(check, flags):
     check(pb.Gate.inside("server::handle"), [workload("gated_throw.cc", "-O2", *flags)], 21)
 
 
+@pytest.mark.kernel
 def test_tail_calls(check):
     check(pb.Gate.inside("tail_*"), [gated(), "tail"], 4 if os.uname().machine == "x86_64" else 3)
 

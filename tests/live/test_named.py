@@ -16,8 +16,6 @@ import pyperfbpf as pb
 from pyperfbpf.live import connector
 from tests.support import ROOT, workload
 
-pytestmark = pytest.mark.kernel
-
 
 @pytest.fixture
 def name():
@@ -71,6 +69,7 @@ def test_finds_old_and_new_processes_and_no_others(start, name):
     assert log.empty()
 
 
+@pytest.mark.kernel
 def test_follows_forks_renames_and_execs(start, name):
     process, log = start(name), Log()
     with log.follow(name):

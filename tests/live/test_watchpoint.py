@@ -14,8 +14,6 @@ import pyperfbpf as pb
 from tests.expected import expected
 from tests.support import workload
 
-pytestmark = pytest.mark.kernel
-
 X86 = expected("x86_64")
 # The value that store() is given, for CPUs that trap before the write.
 VALUE = "value" if X86 else "reg.x0"
@@ -34,6 +32,7 @@ def test_a_symbol_is_watched_from_the_first_instruction(flags):
     assert recording.returncode == 0
 
 
+@pytest.mark.kernel
 def test_only_matching_writes_are_signalled(tmp_path):
     with open(tmp_path / "out", "w") as out:
         options = {"where": f"{VALUE} % 1000 == 0", "signal": signal.SIGUSR1, "stdout": out}
@@ -52,6 +51,7 @@ def test_reads_count_only_when_asked_for():
     assert len(watch(pb.Watchpoint("counter", access="rw"), "read", 50)) == 51
 
 
+@pytest.mark.kernel
 def test_execution():
     argument = "reg.di" if X86 else "reg.x0"
     recording = watch(pb.Watchpoint("store", access="x"), "write", 100, where=f"{argument} > 97")
@@ -90,6 +90,7 @@ def test_a_running_process(spelling):
         assert p.recording()["addr"].tolist() == [address] * 40
 
 
+@pytest.mark.kernel
 def test_the_process_is_stopped_at_that_very_write():
     with waiting(1000) as (process, address):
         options = {"where": f"{VALUE} == 777", "signal": signal.SIGSTOP, "limit": 1}
@@ -110,6 +111,15 @@ def test_our_own_memory():
     assert len(profiler.recording()) == 25
 
 
+def test_a_command_that_cannot_be_watched_does_not_start(tmp_path, monkeypatch):
+    # No CPU watches 3 bytes across two words, which only the kernel finds out, with the command held.
+    monkeypatch.setattr(pb.Watchpoint, "_fit", lambda self, symbol: 3)
+    with open(tmp_path / "out", "w") as out, pytest.raises(pb.EventError):
+        watch(pb.Watchpoint("pair+7"), "write", 1, stdout=out)
+    assert not (tmp_path / "out").read_text()
+
+
+@pytest.mark.kernel
 def test_running_out_of_debug_registers_is_explained():
     words = (ctypes.c_uint64 * 17)()
     with pytest.raises(pb.EventError, match="debug registers"), contextlib.ExitStack() as stack:
@@ -118,6 +128,7 @@ def test_running_out_of_debug_registers_is_explained():
 
 
 @pytest.mark.needs("watch_value", refused=True)
+@pytest.mark.kernel
 def test_value_is_refused_where_the_cpu_traps_first():
     assert len(watch(pb.Watchpoint("counter"), "write", 5, where="value == 3")) == 1
 
