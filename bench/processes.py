@@ -35,7 +35,8 @@ def bpf_object(name, scratch):
 def running(command, *, env=None, **options):
     """A process with pipes for stdin and stdout. If the block fails, what it said on stderr is added."""
     command = list(map(str, command))
-    env = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+    # An installed package has its bytecode, so ours may be cached too.
+    env = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""} | (env or {})
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE} | options
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,

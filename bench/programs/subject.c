@@ -81,9 +81,10 @@ FRAME void write_counter(long count)
 	static uint64_t written;
 
 	start();
-	while (count--)
-		counter = ++written;
+	for (long i = 1; i <= count; i++)
+		counter = written + i;
 	stop();
+	written += count; /* in the loop, this makes gcc 12 repeat the last store */
 }
 
 int main(int argc, char **argv)
