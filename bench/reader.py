@@ -17,22 +17,17 @@ from pyperfbpf.perf.attr import Attr, Type
 from pyperfbpf.perf.decode import decode_samples
 
 _REPEATS = 5
+_BURST = 16 * PAGES
 _ENTRIES = 100_000  # as in table.bpf.c
 
 
 def drain(settings):
     """reading fixed-size samples into Python"""
-    faults = max(settings.scaled(400), 1) * PAGES
+    bursts = max(settings.scaled(25), 1)
+    faults = bursts * _BURST
     with subjects(1) as (subject,):
-        target = pb.Process(subject.pid)
-        with pb.Profiler("page-faults", target, period=1, fields=["addr"], buffer_size=RING) as profiler:
-            began, read = time.process_time(), 0
-            subject.begin(faults)
-            while read < faults and (batch := profiler.read(timeout=2)):
-                read += len(batch["addr"])
-            ours = read / (time.process_time() - began) / 1e6
-            subject.end()
-        expect("pyperfbpf", read, faults, STRAY)
+        behind = _read_rate(subject, bursts, eager=False)
+        eager = _read_rate(subject, bursts, eager=True)
         pages = subject.pages
         command, env = bcc_command(settings.scratch, "sample", subject.pid, pages.start, pages.stop, 0)
         with running(command, env=env) as process:
@@ -40,9 +35,32 @@ def drain(settings):
             subject.turn(faults)
             read, seconds = map(float, finish(process).split())
             expect("BCC", read, faults // 100, faults)  # it may fall behind; only what it reads is counted
-    yield Row("draining and decoding, by CPU time", ours, "M/s", at_least=20)
-    yield Row("draining and decoding, by CPU time", ours, "M/s", read / seconds / 1e6, "BCC", at_least=20)
+    bcc = read / seconds / 1e6
+    for what, rate in (("draining and decoding a backlog", behind), ("the same, as samples come", eager)):
+        yield Row(what, rate, "M/s", at_least=20)
+        yield Row(what, rate, "M/s", bcc, "BCC", at_least=20)
     yield Row("decoding alone", _decoder_rate(), "M/s", at_least=20)
+
+
+def _read_rate(subject, bursts, *, eager):
+    """Millions of samples for each second of this process's CPU time, the draining thread's included.
+
+    A reader at its limit has a backlog. An eager one gets small batches, and pays Python's cost for each.
+    """
+    target = pb.Process(subject.pid)
+    with pb.Profiler("page-faults", target, period=1, fields=["addr"], buffer_size=RING) as profiler:
+        began, read = time.process_time(), 0
+        for burst in range(1, bursts + 1):
+            subject.begin(_BURST)
+            if not eager:
+                subject.end()
+            while read < burst * _BURST and (batch := profiler.read(timeout=2)):
+                read += len(batch["addr"])
+            if eager:
+                subject.end()
+        seconds = time.process_time() - began
+    expect("pyperfbpf", read, bursts * _BURST, STRAY)
+    return read / seconds / 1e6
 
 
 def _decoder_rate(count=100_000):
