@@ -45,7 +45,7 @@ def explain(error: OSError, event: Event, attr: Attr, pid: int, cpu: int, flags:
     name, code = f"`{printable(event.name)}`", error.errno
     per_task = pid >= 0 and not flags & PID_CGROUP
     if code in (errno.EACCES, errno.EPERM):
-        return PrivilegeError(f"no permission to sample {name}: {_permission(attr, pid, per_task)}")
+        return PrivilegeError(f"no permission to sample {name}: {_permission(attr)}")
     if code == errno.ESRCH:
         return TargetError(f"there is no process or thread {pid}: it may have exited.")
     if code == errno.EMFILE:
@@ -177,7 +177,7 @@ def _breakpoint(code: int | None, attr: Attr) -> str | None:
     return None
 
 
-def _permission(attr: Attr, pid: int, per_task: bool) -> str:
+def _permission(attr: Attr) -> str:
     lines = Path("/proc/self/status").read_text(errors="replace").split("\n")
     status = dict(line.split(":", 1) for line in lines if line)
     held = int(status["CapEff"], 16)
@@ -190,23 +190,17 @@ def _permission(attr: Attr, pid: int, per_task: bool) -> str:
         )
     if attr.type == Type.BREAKPOINT and attr.config1 >> 63 and not is_admin:
         return "a breakpoint on a kernel address needs CAP_SYS_ADMIN. Run as root."
-    if is_admin or held >> _CAP_PERFMON & 1:
-        if int(status.get("Seccomp", 0)):
-            return (
-                "a seccomp filter, such as a container's, seems to forbid perf_event_open. Allow that call."
-            )
-        return "we have the capability, so SELinux, AppArmor or kernel lockdown forbids it. See `dmesg`."
-    cure = "run as root, or with CAP_PERFMON and CAP_BPF"
-    needs_kernel = not attr.flags & Flag.EXCLUDE_KERNEL or attr.sample_type & Sample.PHYS_ADDR
-    needed, level = 0 if not per_task else 1 if needs_kernel else 2, _sysctl("paranoid")
-    if level > needed:
-        user_only = " Adding :u to the event samples user mode alone, which is allowed." * (
-            level == 2 == needed + 1
+    level = _sysctl("paranoid")
+    if level > 2 and not is_admin:  # a level that Debian and Ubuntu add, and make their default
+        return (
+            f"kernel.perf_event_paranoid is {level}, at which only CAP_SYS_ADMIN may sample. Run as root; or "
+            "run `sysctl kernel.perf_event_paranoid=2` once, and then with CAP_PERFMON and CAP_BPF."
         )
-        return f"{cure}; or lower kernel.perf_event_paranoid from {level} to {needed} with sysctl.{user_only}"
-    if per_task and pid:
-        return f"process {pid} is another user's, or may not be traced. To sample it, {cure}."
-    return f"{cure}. In a container, seccomp must allow perf_event_open too."
+    if not (is_admin or held >> _CAP_PERFMON & 1):
+        return "it needs CAP_PERFMON. Run as root, or with CAP_PERFMON and CAP_BPF."
+    if int(status.get("Seccomp", 0)):
+        return "a seccomp filter, such as a container's, seems to forbid perf_event_open. Allow that call."
+    return "we have the capability, so SELinux, AppArmor or kernel lockdown forbids it. See `dmesg`."
 
 
 def _sysctl(name: str) -> int:

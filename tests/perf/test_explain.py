@@ -147,7 +147,7 @@ def test_no_privilege():
     assert done.stdout.startswith("PrivilegeError"), done.stderr
     assert "CAP_PERFMON" in done.stdout
     paranoid = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
-    assert ("perf_event_paranoid" if paranoid > 2 else "another user's") in done.stdout
+    assert ("perf_event_paranoid" if paranoid > 2 else "it needs CAP_PERFMON") in done.stdout
 
 
 if "msr" in find_pmus(Path("/sys")):  # x86's one PMU that every real or KVM machine has, and that only counts

@@ -73,6 +73,13 @@ def test_less_is_refused_with_the_cure_but_recordings_load(held, missing, tmp_pa
     assert "the target ran" not in message
 
 
+def test_debians_default_paranoia_is_named_when_capabilities_are_not_enough(paranoia):
+    paranoia(3)
+    done = as_nobody(["bpf", "perfmon"], "-c", REFUSED, data("pebs_weight_struct.perf.data"))
+    assert "sysctl kernel.perf_event_paranoid=2" in done.stdout, done.stderr
+    assert "the target ran" not in done.stdout
+
+
 def test_root_is_not_bound_by_paranoia(paranoia):
     paranoia(3)
     recording = pb.record("page-faults", pb.Command(tour.argv(0)), **tour.OPTIONS)
