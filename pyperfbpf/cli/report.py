@@ -17,6 +17,8 @@ from pyperfbpf.formats.atomic import check_writable
 from pyperfbpf.formats.export import check_suffix
 from pyperfbpf.recording import load
 
+_MOST_SHOWN = 400  # characters of a filter
+
 
 @click.command()
 @click.argument("file", default="perf.data")
@@ -65,7 +67,13 @@ def report(
     elif output is None or keys:
         tables = tabulate(recording, keys, ROWS if rows is None else rows or None, children=children)
         if recording._where:
-            click.echo(f"where {printable(' '.join(recording._where.split())):.200}")
+            click.echo(f"where {_abridged(recording._where)}")
         if recording.stats.lost or recording.stats.filtered:
             click.echo(account(recording.stats) + "\n")
         print_tables(tables, counted=False, more="-n 0 shows all")
+
+
+def _abridged(where: str) -> str:
+    """Lines stay apart, since a comment ends with its line."""
+    lines = where.strip()[:_MOST_SHOWN].expandtabs(4).splitlines()
+    return "\n      ".join(map(printable, lines)) + " ..." * (len(where.strip()) > _MOST_SHOWN)

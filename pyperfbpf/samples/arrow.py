@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 #: Gives some rows of a column as an Arrow array.
 Source = Callable[[slice], Any]
 
-_BATCH_ROWS = 1 << 14  # names are spelled out for each frame of each row, so batches are kept small
+_BATCH_FRAMES = 1 << 17  # names are spelled out for each frame of each row, so frames decide the memory
 
 
 def require_pyarrow() -> Any:
@@ -45,8 +45,11 @@ def batches(samples: Samples, names: Iterable[str]) -> Iterator[Any]:
     """
     converter = _Converter(samples)
     sources = {printable(name): converter.source(name) for name in names}
-    for start in range(0, max(len(samples), 1), _BATCH_ROWS):
-        rows = slice(start, min(start + _BATCH_ROWS, len(samples)))
+    chains = samples._store.arrays.get("callchain")
+    frames = len(samples) + (int(chains.lengths.sum()) if isinstance(chains, Ragged) else 0)
+    step = max(_BATCH_FRAMES * len(samples) // max(frames, 1), 1)
+    for start in range(0, max(len(samples), 1), step):
+        rows = slice(start, min(start + step, len(samples)))
         yield converter.pa.record_batch([source(rows) for source in sources.values()], list(sources))
 
 

@@ -24,7 +24,7 @@ def query(recording, folder, text):
 
 
 def test_columns_stacks_and_metadata(plain, tmp_path, monkeypatch):
-    monkeypatch.setattr(arrow, "_BATCH_ROWS", 97)
+    monkeypatch.setattr(arrow, "_BATCH_FRAMES", 500)
     text = "SELECT host, event, comm, symbol, stack[2].symbol, truncated, count(*), min(addr) FROM FILE"
     rows = query(plain, tmp_path, text + " GROUP BY ALL ORDER BY min(time)")
     assert [row[:4] for row in rows] == [(os.uname().nodename, "page-faults", "callers", "touch")] * 3
