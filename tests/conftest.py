@@ -18,9 +18,14 @@ def _unmet(item, *, refused):
     return [feature for feature in features if not expected(feature)]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--ignore-needs", action="store_true", help="keep the tests that are for other kernels")
+
+
 def pytest_collection_modifyitems(config, items):
-    config.hook.pytest_deselected(items=[item for item in items if _unmet(item, refused=False)])
-    items[:] = [item for item in items if not _unmet(item, refused=False)]
+    if not config.getoption("--ignore-needs"):
+        config.hook.pytest_deselected(items=[item for item in items if _unmet(item, refused=False)])
+        items[:] = [item for item in items if not _unmet(item, refused=False)]
     # The replay PMUs cannot be unloaded, and other tests expect a machine without them.
     items.sort(key=lambda item: "replay" in item.fixturenames)
 

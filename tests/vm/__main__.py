@@ -11,13 +11,13 @@ Kernels are kept in ~/.cache/pyperfbpf/vm. Delete that folder to get Debian's la
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 from tests.support import ROOT
 from tests.vm.harness import page
@@ -29,12 +29,6 @@ RESULTS = ROOT / ".cache/matrix"
 # Named plugins only: looking for others takes seconds under emulation.
 PYTEST = ["-m", "pytest", "--disable-plugin-autoload", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
 PYTEST += ["-m", "kernel"]
-
-
-class Outcome(NamedTuple):
-    status: int
-    seconds: float
-    results: dict | None
 
 
 def parse_arguments(argv):
@@ -55,17 +49,14 @@ def parse_arguments(argv):
     return options
 
 
-def files_with_kernel_tests():
-    """So that guests import no others."""
-    paths = sorted(ROOT.glob("tests/**/test_*.py"))
-    return [str(path.relative_to(ROOT)) for path in paths if "mark.kernel" in path.read_text()]
-
-
 def pytest_command(arguments):
-    if not any((ROOT / argument.split("::")[0]).exists() for argument in arguments if argument):
-        arguments = [*arguments, *files_with_kernel_tests()]
-    # Collecting here leaves the bytecode that a guest would otherwise compile under emulation.
-    subprocess.run([sys.executable, *PYTEST, "--collect-only", *arguments], cwd=ROOT, capture_output=True)
+    # Collecting here leaves the bytecode that a guest would otherwise compile under emulation, and tells
+    # which files have kernel tests, so that it imports no others.
+    collect = [sys.executable, *PYTEST, "--collect-only", "--ignore-needs", *arguments, "--verbosity=-2"]
+    listing = subprocess.run(collect, cwd=ROOT, capture_output=True, text=True)
+    named = any((ROOT / argument.split("::")[0]).exists() for argument in arguments if argument)
+    if listing.returncode == 0 and not named:
+        arguments = [*arguments, *re.findall(r"(?m)^(\S+\.py): \d+$", listing.stdout)]
     subprocess.run([sys.executable, "-m", "compileall", "-q", "pyperfbpf"], cwd=ROOT, capture_output=True)
     return ["python", *PYTEST, "-p", "tests.vm.guest.results", *arguments]
 
@@ -88,8 +79,15 @@ def run_row(name, command, output):
         return status, json.loads(results.read_text()) if results.exists() else None
 
 
+def keep_results(path, results, *, whole):
+    """A run of some tests brings just their results up to date."""
+    if not whole and path.exists():
+        results["tests"] = json.loads(path.read_text())["tests"] | results["tests"]
+    path.write_text(json.dumps(results))
+
+
 def update_page():
-    """From each row's latest whole run in this checkout, once every row has had one."""
+    """From each row's latest results in this checkout, once every row has some."""
     paths = {name: RESULTS / f"{name}.json" for name in [*ROWS, HOST]}
     if all(path.exists() for path in paths.values()):
         page.write_page({name: json.loads(path.read_text()) for name, path in paths.items()})
@@ -110,20 +108,20 @@ def main():
             with open(RESULTS / f"{name}.log", "wb", buffering=0) as log:
                 status, results = run_row(name, command, log)
             print(f"matrix: {name}\n{Path(log.name).read_text(errors='replace')}", flush=True)
-        return Outcome(status, time.monotonic() - started, results)
+        if results:
+            keep_results(RESULTS / f"{name}.json", results, whole=not options.rest)
+        return status, time.monotonic() - started
 
     if options.jobs == 1:
         outcomes = list(map(run_and_show, options.rows))
     else:
         with ThreadPoolExecutor(options.jobs) as pool:
             outcomes = list(pool.map(run_and_show, options.rows))
-    for name, outcome in zip(options.rows, outcomes, strict=True):
-        print(f"matrix: {name:<10} {'FAILED' if outcome.status else 'passed'} in {outcome.seconds:.0f} s")
-        if outcome.results and not options.rest:
-            (RESULTS / f"{name}.json").write_text(json.dumps(outcome.results))
+    for name, (status, seconds) in zip(options.rows, outcomes, strict=True):
+        print(f"matrix: {name:<10} {'FAILED' if status else 'passed'} in {seconds:.0f} s")
     if not options.rest:
         update_page()
-    return int(any(outcome.status for outcome in outcomes))
+    return int(any(status for status, _ in outcomes))
 
 
 if __name__ == "__main__":

@@ -79,3 +79,20 @@ class Player:
         with open("/dev/replay", "wb", buffering=0) as device:
             for record in records:
                 device.write(bytes(record))
+
+    def each_filter(self, event, records, filters, fields):
+        """{filter: (the samples that it kept, how many it left undecided)}, from one Profiler: those are slow to
+        start under emulation."""
+        packed, results, undecided = list(map(bytes, records)), {}, 0
+        with pb.Profiler(event, pb.Thread(), period=4096, where="ip == 0", fields=fields) as profiler:
+            for where in filters:
+                profiler.set_filter(where)
+                self.play(packed)
+                profiler.stop()
+                results[where] = profiler.recording(), profiler.stats.undecided - undecided
+                undecided = profiler.stats.undecided
+                profiler.start()
+        stats = profiler.stats
+        assert stats.seen == stats.kept + stats.filtered == len(packed) * len(filters)
+        assert stats.kept == stats.delivered == sum(len(kept) for kept, _ in results.values())
+        return results

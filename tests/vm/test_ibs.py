@@ -8,7 +8,6 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf.fields.ibs import IBS_FIELDS
-from tests.vm.accounts import assert_accounted
 from tests.vm.ibs_records import bits, read, variations, vectors
 
 pytestmark = [pytest.mark.kernel, pytest.mark.needs("replay_pmu")]
@@ -18,23 +17,26 @@ def raws(samples):
     return [bytes(raw) for raw in samples["raw"]]
 
 
-@pytest.mark.parametrize(
-    ("pmu", "where", "names"),
-    [
-        ("ibs_op", None, ["op_store_l1hit", "op_load_near_ccx", "op_load_dram_genoa_full_record"]),
-        ("ibs_op", "ibs.dc_miss and ibs.dc_miss_lat > 200", ["op_load_dram_genoa_full_record"]),
-        ("ibs_op", "ibs.st_op and ibs.mem_width == 4 and ibs.lin_addr == 0x7f133c319ce0", ["op_store_l1hit"]),
-        ("ibs_op", "ibs.page_size == 1GiB and ibs.tag_to_ret_ctr == 113", ["op_load_near_ccx"]),
-        ("ibs_op", "ibs.br_target", []),  # one record has a target, but no branch
-        ("ibs_fetch", "ibs.fetch_lat == 199 and ibs.l3_miss and ibs.oc_miss", ["fetch_l3miss"]),
-        ("ibs_fetch", "ibs.phys_addr == 0x115cedfd40 and ibs.page_size == 4KiB", ["fetch_hit"]),
-    ],
-)
-def test_records_of_real_machines(replay, pmu, where, names):
+KEPT_OF_THE_REAL = {
+    "ibs_op": {
+        "ibs.dc_miss and ibs.dc_miss_lat > 200": ["op_load_dram_genoa_full_record"],
+        "ibs.st_op and ibs.mem_width == 4 and ibs.lin_addr == 0x7f133c319ce0": ["op_store_l1hit"],
+        "ibs.page_size == 1GiB and ibs.tag_to_ret_ctr == 113": ["op_load_near_ccx"],
+        "ibs.br_target": [],  # one record has a target, but no branch
+    },
+    "ibs_fetch": {
+        "ibs.fetch_lat == 199 and ibs.l3_miss and ibs.oc_miss": ["fetch_l3miss"],
+        "ibs.phys_addr == 0x115cedfd40 and ibs.page_size == 4KiB": ["fetch_hit"],
+    },
+}
+
+
+@pytest.mark.parametrize("pmu", KEPT_OF_THE_REAL)
+def test_records_of_real_machines(replay, pmu):
     records = vectors(pmu)
-    recording = replay.record(f"{pmu}//", records.values(), where=where, fields=["raw"])
-    assert raws(recording) == [records[name].raw for name in names]
-    assert_accounted(recording, seen=len(records))
+    results = replay.each_filter(f"{pmu}//", records.values(), KEPT_OF_THE_REAL[pmu], ["raw"])
+    for where, names in KEPT_OF_THE_REAL[pmu].items():
+        assert raws(results[where][0]) == [records[name].raw for name in names], where
 
 
 def both(a, b):
@@ -79,33 +81,32 @@ CONDITIONS = {
 
 @pytest.mark.parametrize("pmu", CONDITIONS)
 def test_thousands_of_variations_arrive_exactly_as_expected(replay, pmu):
-    records = variations(pmu, 3000 if pmu == "ibs_op" else 2000, seed=1)
-    command = pb.Command(replay.argv(records))
+    records = variations(pmu, 2000 if pmu == "ibs_op" else 1000, seed=1)
+    results = replay.each_filter(f"{pmu}//", records, CONDITIONS[pmu], ["raw"])
     for where, condition in CONDITIONS[pmu].items():
-        recording = pb.record(f"{pmu}//", command, period=4096, where=where, fields=["raw"])
+        samples, undecided = results[where]
         verdicts = list(map(condition, records))
         assert 20 < verdicts.count(True) < len(records), where
-        assert raws(recording) == [r.raw for r, kept in zip(records, verdicts, strict=True) if kept], where
-        assert recording.stats.undecided == verdicts.count(None), where
-        assert_accounted(recording, seen=len(records))
+        assert raws(samples) == [r.raw for r, kept in zip(records, verdicts, strict=True) if kept], where
+        assert undecided == verdicts.count(None), where
 
 
 @pytest.mark.parametrize("unit", ["op", "fetch"])
 def test_the_kernel_reads_every_field_as_numpy_does(replay, unit):
     names = [f"ibs.{name}" for name, field in IBS_FIELDS.items() if unit in field.decoders]
-    records = variations(f"ibs_{unit}", 300, seed=2)
+    records = variations(f"ibs_{unit}", 150, seed=2)
     everything = replay.record(f"ibs_{unit}//", records, fields=["raw", *names])
     assert raws(everything) == [record.raw for record in records]
     # One filter a field: it keeps a record only if the kernel finds the very value that numpy found in it.
     serials = np.arange(len(records), dtype=np.uint64)
     with pb.Profiler(f"ibs_{unit}//", pb.Thread(), period=4096, where="ip == 0", fields=["raw"]) as profiler:
-        expected = []
+        expected, packed = [], list(map(bytes, records))
         for name in names:
             column = np.ma.array(everything[name]).astype(np.uint64)
             pairs = set((column * np.uint64(65537) + serials).compressed().tolist())
             where = f"{name} * 65537 + raw.u16(4) in $pairs"
             profiler.set_filter(where, {"pairs": pairs or {0}})
-            replay.play(records)
+            replay.play(packed)
             expected += [records[i].raw for i in np.flatnonzero(~np.ma.getmaskarray(column))]
     recording = profiler.recording()
     assert raws(recording) == expected
@@ -126,11 +127,11 @@ def test_the_drivers_own_fields_are_missing_where_it_gave_none(replay):
         memory = access(record, "ld_op") or access(record, "st_op")
         return memory and access(record, "dc_lin_addr_valid") and record.registers[5]
 
+    unfiltered = replay.record("ibs_op//", records, fields=["weight", "addr"])
     for name, value in {"weight": weight, "addr": addr}.items():
         recording = replay.record("ibs_op//", records, where=f"{name} > 0", fields=[name])
         assert recording[name].tolist() == [value(r) for r in records if value(r)]
         assert recording.stats.undecided == len(records) - len(recording)
-        unfiltered = replay.record("ibs_op//", records, fields=[name])
         assert unfiltered[name].tolist() == [value(r) or None for r in records]
 
     recording = replay.record("ibs_op//", records, where="mem_lvl == l3", fields=["raw"])

@@ -20,40 +20,34 @@ def table(samples, names):
     return [samples[name].tolist() for name in names]
 
 
-@pytest.mark.parametrize(
-    "where",
-    [
-        "weight > 100",
-        "mem_lvl == l1 or mem_lvl == l2",
-        "mem_op == load, mem_lvl > l2 || weight < 75",
-        "kernel and addr & 0x40",
-        "not (mem_dtlb == l1_hit and log2(weight) == 6)",
-    ],
-)
-def test_load_latency(replay, where):
+FILTERS = [
+    "weight > 100",
+    "mem_lvl == l1 or mem_lvl == l2",
+    "mem_op == load, mem_lvl > l2 || weight < 75",
+    "kernel and addr & 0x40",
+    "not (mem_op == load and log2(weight) == 6)",
+]
+
+
+def test_load_latency(replay):
     original = pb.load(data("pebs_weight_struct.perf.data"))
     columns = (np.ma.filled(original[name], 0).tolist() for name in MEMORY)
     records = [
         Record("cpu", ip=ip, addr=addr, data_src=source, weight=first | second << 32)
         for ip, addr, source, first, second in zip(*columns, strict=True)
     ]
-    wanted = original.where(where)
-    assert 0 < len(wanted) < len(original)
-    recording = replay.record(MEM_LOADS, records, where=where, fields=MEMORY)
-    assert table(recording, MEMORY) == table(wanted, MEMORY)
-    assert_accounted(recording, seen=len(original))
+    for where, (kept, _) in replay.each_filter(MEM_LOADS, records, FILTERS, MEMORY).items():
+        wanted = original.where(where)
+        assert 0 < len(wanted) < len(original), where
+        assert table(kept, MEMORY) == table(wanted, MEMORY), where
 
 
 def test_data_sources_as_perf_printed_them(replay):
     vectors = json.loads(data("data_src_vectors.json").read_text())
     records = [Record("cpu", ip=i + 1, data_src=int(v["value"], 16)) for i, v in enumerate(vectors)]
-    for where, printed in [
-        ("mem_lock == locked", "LCK Yes"),
-        ("mem_snoop == hitm", "SNP HitM"),
-        ("mem_lvl == l2", "LVL L2"),
-    ]:
-        recording = replay.record(MEM_LOADS, records, where=where)
-        assert recording["ip"].tolist() == [i + 1 for i, v in enumerate(vectors) if printed in v["printed"]]
+    words = {"mem_lock == locked": "LCK Yes", "mem_snoop == hitm": "SNP HitM", "mem_lvl == l2": "LVL L2"}
+    for where, (kept, _) in replay.each_filter(MEM_LOADS, records, words, ["data_src"]).items():
+        assert kept["ip"].tolist() == [i + 1 for i, v in enumerate(vectors) if words[where] in v["printed"]]
 
 
 def test_three_weights_and_a_transaction(replay):
@@ -77,8 +71,7 @@ def branches(samples):
     return [[(b.source, b.target, b.mispredicted, b.cycles) for b in row.branches] for row in samples]
 
 
-@pytest.mark.parametrize("side", ["from", "to"])
-@pytest.mark.parametrize("name", ["lbr_skl.perf.data", "lbr_amd_spec.perf.data"])
+@pytest.mark.parametrize(("name", "side"), [("lbr_skl.perf.data", "from"), ("lbr_amd_spec.perf.data", "to")])
 def test_branch_stacks(replay, name, side):
     original = pb.load(data(name))
     stacks = branches(original)

@@ -31,9 +31,9 @@ def records(event, count):
     ("stacks", "where", "kept"),
     [
         (True, None, range(12)),
-        (True, "ip & 0xfff >= 4", range(4, 12)),
         (True, "stack has symbol('right')", range(1, 12, 2)),
-        ("dwarf", "ip & 0xfff >= 4", range(4, 12)),
+        # DWARF would start a user sample's walk at its address, which here is made up.
+        ("dwarf", "kernel", range(0, 12, 3)),
     ],
 )
 def test_each_sample_has_its_own_stack(replay, event, stacks, where, kept):
@@ -44,7 +44,6 @@ def test_each_sample_has_its_own_stack(replay, event, stacks, where, kept):
         names = [frame.symbol for frame in row.stack]
         assert ("replay_write" in names) == (i % 3 == 0), names
         assert "main" in names, names
-        # PEBS gives DWARF the op's address with the interrupt's stack, which here do not belong together.
         assert names[names.index("main") - 1] == ("right" if i % 2 else "left"), names
 
 

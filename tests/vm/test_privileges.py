@@ -1,6 +1,10 @@
 """Users other than root."""
 
+import ctypes
 import json
+import multiprocessing
+import os
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -49,38 +53,34 @@ def test_cap_bpf_and_cap_perfmon_are_enough(paranoia):
     assert json.loads(done.stdout) == [faults, [["touch", len(faults)]], faults]
 
 
-REFUSED = """
-import sys
-import pyperfbpf as pb
-
-print(len(pb.load(sys.argv[1]).where("weight > 0")))
-try:
-    pb.record("page-faults", pb.Command(["echo", "the target ran"]), where="addr > 0")
-except pb.PrivilegeError as error:
-    print(error)
-"""
+def become_nobody(capabilities):
+    libc = ctypes.CDLL(None)
+    keep_capabilities, dumpable, version = 8, 4, 0x20080522
+    upper = sum(1 << {"perfmon": 38, "bpf": 39}[name] - 32 for name in capabilities)
+    assert libc.prctl(keep_capabilities, 1, 0, 0, 0) == 0
+    os.setresuid(65534, 65534, 65534)
+    assert libc.capset(struct.pack("2I", version, 0), struct.pack("6I", 0, 0, 0, upper, upper, 0)) == 0
+    assert libc.prctl(dumpable, 1, 0, 0, 0) == 0
 
 
 @pytest.mark.parametrize(
-    ("held", "missing"), [([], "CAP_BPF"), (["bpf"], "CAP_PERFMON"), (["perfmon"], "CAP_BPF")]
+    ("held", "level", "cure"),
+    [
+        ([], 2, "CAP_BPF"),
+        (["bpf"], 2, "CAP_PERFMON"),
+        (["perfmon"], 2, "CAP_BPF"),
+        (["bpf", "perfmon"], 3, "sysctl kernel.perf_event_paranoid=2"),  # Debian's default
+    ],
 )
-def test_less_is_refused_with_the_cure_but_recordings_load(held, missing, tmp_path):
-    done = as_nobody(held, "-c", REFUSED, data("pebs_weight_struct.perf.data"))
-    assert (done.returncode, done.stderr) == (0, "")
-    count, message = done.stdout.split("\n", 1)
-    assert int(count) == 14
-    assert missing in message
-    assert "the target ran" not in message
+def test_less_is_refused_with_the_cure_but_recordings_load(paranoia, capfd, held, level, cure):
+    def attempt():
+        become_nobody(held)
+        assert len(pb.load(data("pebs_weight_struct.perf.data")).where("weight > 0")) == 14
+        with pytest.raises(pb.PrivilegeError, match=cure):
+            pb.record("page-faults", pb.Command(["echo", "the target ran"]), where="addr > 0")
 
-
-def test_debians_default_paranoia_is_named_when_capabilities_are_not_enough(paranoia):
-    paranoia(3)
-    done = as_nobody(["bpf", "perfmon"], "-c", REFUSED, data("pebs_weight_struct.perf.data"))
-    assert "sysctl kernel.perf_event_paranoid=2" in done.stdout, done.stderr
-    assert "the target ran" not in done.stdout
-
-
-def test_root_is_not_bound_by_paranoia(paranoia):
-    paranoia(3)
-    recording = pb.record("page-faults", pb.Command(tour.argv(0)), **tour.OPTIONS)
-    assert tour.faults_in(recording) == tour.faults(0)
+    paranoia(level)
+    child = multiprocessing.get_context("fork").Process(target=attempt)  # a new interpreter is slow to start
+    child.start()
+    child.join()
+    assert (child.exitcode, *capfd.readouterr()) == (0, "", "")

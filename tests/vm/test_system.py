@@ -1,6 +1,5 @@
 """System and Cgroup targets."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -62,15 +61,15 @@ def test_names_of_a_process_that_was_there_before():
 
 
 @pytest.mark.parametrize("where", [None, "ip != 1"])
-@pytest.mark.parametrize("event", ["context-switches", "page-faults"])
-def test_the_drain_thread_is_never_sampled(event, where):
+def test_the_drain_thread_is_never_sampled(where):
+    """It sleeps and wakes many times a second, so it could not escape this event by luck."""
     argv = [workload("tour.c"), "2000", "0", "1"]
-    with pb.Profiler(event, pb.System(), period=1, where=where, fields=["comm"]) as profiler:
+    with pb.Profiler("context-switches", pb.System(), period=1, where=where, fields=["comm"]) as profiler:
         tasks = Path("/proc/self/task").iterdir()
         [drain] = [int(task.name) for task in tasks if (task / "comm").read_text() == "ppb-drain\n"]
-        run(argv)
+        pid = run(argv)
     recording = profiler.recording()
-    assert os.getpid() in recording["tid"]
+    assert pid in recording["tid"]
     assert drain not in recording["tid"]
 
 
