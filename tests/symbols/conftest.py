@@ -3,13 +3,7 @@ import pytest
 from tests.symbols.places import record, record_with_perf, reloaded
 
 
-@pytest.fixture(
-    params=[
-        pytest.param("live", marks=pytest.mark.kernel),
-        pytest.param("saved", marks=pytest.mark.kernel),
-        "perf",
-    ]
-)
+@pytest.fixture(params=[pytest.param("live", marks=pytest.mark.kernel), "saved", "perf"])
 def recorder(request, tmp_path):
     """Each way that samples reach a Recording."""
     return {

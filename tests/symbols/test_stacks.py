@@ -73,7 +73,7 @@ def test_kernel_frames_lead_to_user_frames(recorder):
     samples = recorder(places(), 4, "kernel", stacks=True)
     assert len(samples) == 4
     stack = only_stack(samples)
-    assert stack.index("read_zero") < stack.index("vfs_read") < len(stack) - 2
+    assert 0 < stack.index("vfs_read") < stack.index("ksys_read") < len(stack) - 2
     modules = [frame.module for frame in next(iter(samples)).stack]
     assert modules[0] == "[kernel.kallsyms]" and any("libc" in (module or "") for module in modules)
 
