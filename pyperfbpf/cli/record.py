@@ -188,7 +188,7 @@ def _settings(
     )
     if data:
         columns += ["addr", "data_src"] if parse_event(event).kind == "hardware" else ["addr"]
-    if keys and stacks and not call_graph:
+    if keys and (stacks or call_graph):
         keys, stacks = [*keys, "stack"], False
     return event, {
         **same,

@@ -98,6 +98,8 @@ def _check_counting(options: Options) -> None:
             raise UsageError(f"count_by keeps no samples, so it does not go with `{name}`.")
     if options.stacks == "dwarf":
         raise UsageError('the kernel cannot unwind with DWARF. count_by=["stack"] follows frame pointers.')
+    if options.stacks and "stack" not in (key.strip().lower() for key in options.count_by):
+        raise UsageError('counts have stacks only as a key. Add "stack" to count_by.')
 
 
 def _positive(name: str, value: object, most: int = (1 << 63) - 1) -> int | None:

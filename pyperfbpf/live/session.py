@@ -32,6 +32,7 @@ from pyperfbpf.perf.attr import Flag
 from pyperfbpf.perf.cgroups import cgroup_names
 from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.drain import Drain, await_handlers
+from pyperfbpf.perf.events import BP_READ
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.procfs import kernel_snapshot
 from pyperfbpf.symbols.regions import check_mappings
@@ -239,7 +240,8 @@ class Session:
         counts_overflows = (
             attr.period == 1 and not attr.flags & Flag.FREQ and self.plan.event.kind != "hardware"
         )
-        if self.running or not counts_overflows or self.plan.conditions.contested:
+        trips_itself = attr.bp_type & BP_READ  # our own reads of the watched memory are events too
+        if self.running or not counts_overflows or trips_itself or self.plan.conditions.contested:
             return None
         return self._events.sampler_totals()[0] - reached
 

@@ -37,6 +37,7 @@ pytestmark = pytest.mark.kernel
         ("page-faults", {"stacks": "lbr"}, pb.Error, "dwarf"),
         ("page-faults", {"signal": "TRAPP"}, pb.Error, "SIGTRAP"),
         ("page-faults", {"count_by": ["cpu"], "limit": 5}, pb.Error, "limit"),
+        ("page-faults", {"count_by": ["cpu"], "stacks": True}, pb.Error, 'Add "stack"'),
         ("page-faults", {"buffer_size": 1 << 40}, pb.Error, "buffer_size"),
         ("page-faults", {"output": "/no/such/folder/x.data"}, pb.Error, "/no/such/folder"),
         ("page-faults", {"duration": -1}, pb.Error, "seconds"),
