@@ -55,11 +55,13 @@ def test_a_full_table_counts_the_rest_as_overflow(monkeypatch):
     assert list(counts["count"]) == [1] * 100 + [150]
 
 
+@pytest.mark.needs("host")
 def test_a_key_that_cannot_be_read_is_missing_not_zero():
     counts = pb.record("page-faults", command(1, 40), **counted(40, key := "6 / ((addr >> 12) % 4)")).counts
     assert dict(zip(counts[key].tolist(), counts["count"], strict=True)) == {None: 10, 6: 10, 3: 10, 2: 10}
 
 
+@pytest.mark.needs("host")
 def test_counts_are_saved_but_not_as_perf_data(tmp_path):
     recording = pb.record("page-faults", command(1, 30), **counted(30, "stack"))
     recording.save(tmp_path / "out.folded")

@@ -86,6 +86,7 @@ def test_stop_pauses_and_start_resumes():
     assert_balanced(profiler.stats)
 
 
+@pytest.mark.needs("host")
 def test_misuse_is_explained():
     profiler = pb.Profiler("page-faults")
     with pytest.raises(pb.Error, match="has not been started"):
@@ -98,6 +99,7 @@ def test_misuse_is_explained():
     profiler.close()
 
 
+@pytest.mark.needs("host")
 def test_a_slow_reader_bounds_the_queue_and_loses_the_rest(monkeypatch):
     monkeypatch.setattr(drain, "QUEUE_BYTES", 8192)
     memory = fresh_pages(2000)
@@ -111,6 +113,7 @@ def test_a_slow_reader_bounds_the_queue_and_loses_the_rest(monkeypatch):
     assert_balanced(recording.stats)
 
 
+@pytest.mark.needs("host")
 def test_an_exception_propagates_and_ends_the_command():
     with (
         pytest.raises(ZeroDivisionError),
@@ -121,6 +124,7 @@ def test_an_exception_propagates_and_ends_the_command():
     assert profiler.recording().returncode == -signal.SIGTERM
 
 
+@pytest.mark.needs("host")
 def test_ctrl_c_reaches_a_waiting_record():
     alarm = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
     alarm.start()
@@ -135,6 +139,7 @@ def test_a_command_that_ignores_sigterm_is_killed():
     assert pb.record("page-faults", stubborn, duration=0.3).returncode == -signal.SIGKILL
 
 
+@pytest.mark.needs("host")
 def test_a_profiler_that_is_never_closed_cleans_up(tmp_path):
     profiler = pb.Profiler("page-faults", pb.Command(SLEEP), period=1, output=tmp_path / "out.data")
     profiler.start()
@@ -144,6 +149,7 @@ def test_a_profiler_that_is_never_closed_cleans_up(tmp_path):
     assert_balanced(pb.load(tmp_path / "out.data").stats)
 
 
+@pytest.mark.needs("host")
 def test_closing_from_another_thread_ends_a_read():
     with pb.Profiler("page-faults", where="addr == 1") as profiler, ThreadPoolExecutor() as pool:
         reading = pool.submit(profiler.read)
@@ -172,6 +178,7 @@ def test_a_fork_that_leaves_by_the_with_block_spares_the_parent():
     assert run_python(script) == "[25, 5]"
 
 
+@pytest.mark.needs("host")
 def test_profilers_in_threads_are_independent():
     def job(pages):
         return pb.record("page-faults", command(2, pages), **in_pages(0, 1000))
@@ -182,6 +189,7 @@ def test_profilers_in_threads_are_independent():
             assert sorted(recording["addr"]) == addresses(0, 2 * pages)
 
 
+@pytest.mark.needs("host")
 def test_profilers_in_one_asyncio_loop():
     async def job(pages):
         with pb.Profiler("page-faults", command(1, pages), **in_pages(0, 1000)) as profiler:

@@ -71,6 +71,7 @@ def test_what_a_one_page_ring_loses_is_counted(filtered):
     assert_balanced(stats)
 
 
+@pytest.mark.needs("host")
 def test_a_buffer_size_is_rounded_up():
     with pb.Profiler("page-faults", period=1, buffer_size=8193), open("/proc/self/maps") as maps:
         spans = [line.split()[0].split("-") for line in maps if "[perf_event]" in line]
@@ -97,6 +98,7 @@ def test_columns_hold_what_the_kernel_knows():
 
 
 @pytest.mark.parametrize("others", [0, 1, 2, 10_000])
+@pytest.mark.needs("host")
 def test_a_set_of_names_of_any_size(others):
     names = {f"faults{number}" for number in range(others)}
     options = in_pages(0, 5) | {"where": f"comm in $names and addr >> 32 == {BASE >> 32}"}
@@ -169,6 +171,7 @@ def test_modifiers_choose_the_privilege_level():
     assert not kernel["user"].any()
 
 
+@pytest.mark.needs("host")
 def test_a_command_has_its_environment_folder_and_streams(tmp_path):
     with open(tmp_path / "out", "w") as out:
         script = ["sh", "-c", 'echo "$GREETING $PWD"; echo more >&2; ls /proc/$$/fd; exit 3']
@@ -193,6 +196,7 @@ def test_names_with_spaces_and_bytes_that_are_not_utf8(tmp_path):
     assert loaded.top("module") == [(str(odd), 5)]
 
 
+@pytest.mark.needs("host")
 def test_output_streams_to_a_file_instead_of_memory(tmp_path):
     recording = pb.record("page-faults", command(2, 400), output=tmp_path / "out.data", **in_pages(0, 800))
     loaded = pb.load(tmp_path / "out.data")
@@ -201,6 +205,7 @@ def test_output_streams_to_a_file_instead_of_memory(tmp_path):
     assert sorted(loaded["addr"]) == addresses(0, 800)
 
 
+@pytest.mark.needs("host")
 def test_a_setuid_command_is_not_silently_empty(tmp_path):
     program = shutil.copy(argv(1, 1)[0], tmp_path)
     os.chown(program, 12, 34)
@@ -209,6 +214,7 @@ def test_a_setuid_command_is_not_silently_empty(tmp_path):
         assert len(pb.record("page-faults", pb.Command([program, "1", "1"]), period=1)) == 0
 
 
+@pytest.mark.needs("host")
 def test_a_mapping_that_never_came_is_a_warning():
     with pytest.warns(UserWarning, match=r"no mapping .* matches `libx\.so\.6`.*libc\.so\.6"):
         pb.record("page-faults", command(1, 1), period=1, where="ip in mapping('libx.so.6')")

@@ -8,7 +8,7 @@ import pytest
 import pyperfbpf as pb
 from tests.faults import run_python
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.needs("host")]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,6 @@ def test_record_will_not_wait_for_its_own_caller():
         pb.record("page-faults", pb.Process())
 
 
-@pytest.mark.needs("host")
 @pytest.mark.parametrize(("hard", "outcome"), [(4096, "200"), (64, "ulimit -n")])
 def test_200_threads_under_a_limit_of_64_descriptors(hard, outcome):
     script = """
@@ -104,7 +103,6 @@ def test_200_threads_under_a_limit_of_64_descriptors(hard, outcome):
     assert outcome in run_python(script, "prlimit", f"--nofile=64:{hard}")
 
 
-@pytest.mark.needs("host")
 def test_a_ring_shrinks_to_the_memory_that_may_be_locked():
     script = """
         import os, warnings

@@ -53,6 +53,7 @@ def test_a_filter_can_come_later_and_go_again(first):
     assert_balanced(recording.stats)
 
 
+@pytest.mark.needs("host")
 def test_a_bad_filter_leaves_the_old_one():
     memory = fresh_pages(10)
     with pb.Profiler("page-faults", **in_memory(memory)) as profiler:

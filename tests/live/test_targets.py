@@ -50,6 +50,7 @@ def test_later_children_are_sampled_and_earlier_ones_are_not():
     assert sorted(profiler.recording()["addr"]) == addresses(200, 400)
 
 
+@pytest.mark.needs("host")
 def test_a_process_runs_on_after_a_limit():
     with waiting(2, 100, "linger") as process:
         with pb.Profiler("page-faults", pb.Process(process.pid), limit=10, **in_pages(0, 200)) as profiler:
@@ -101,6 +102,7 @@ def test_this_process_has_all_its_threads_but_not_the_drain():
     assert "ppb-drain" not in set(recording["comm"])
 
 
+@pytest.mark.needs("host")
 def test_a_buffer_is_released_at_close():
     memory = fresh_pages(4)
     with pb.Profiler("page-faults", **in_memory(memory)):
