@@ -20,7 +20,7 @@ from pyperfbpf.formats.profile import by_event, summarise, unit
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
 
-MOST_NODES = 200_000  # a page of a few megabytes, which opens in a second
+MOST_NODES = 200_000  # which keeps the page to a few megabytes
 _TOP_FUNCTIONS = 1000  # listed even if the graph has no room for them
 
 

@@ -2,7 +2,8 @@ import pyperfbpf as pb
 from tests.fields.stores import samples_of
 from tests.formats import callers
 from tests.formats.callers import PATHS, SHOWN, folded
-from tests.support import data
+from tests.formats.consumers import pprof_top
+from tests.support import data, workload
 
 
 def test_paths_begin_with_the_threads_name(plain, tmp_path):
@@ -51,3 +52,11 @@ def test_several_events_have_a_root_each(tmp_path):
 def test_no_samples(nothing, tmp_path):
     nothing.save(tmp_path / "a.folded")
     assert (tmp_path / "a.folded").read_bytes() == b""
+
+
+def test_a_stack_deeper_than_the_kernel_takes_is_marked(tmp_path):
+    recording = callers.record(workload("callers.c", "-DDEPTH=200"), stacks=True)
+    recording.save(tmp_path / "a.folded")
+    assert folded(tmp_path / "a.folded")[f"callers;[truncated];{'down;' * 126}touch"] == 40
+    recording.save(tmp_path / "a.pb.gz")
+    assert pprof_top(tmp_path / "a.pb.gz")["[truncated]"] == (0, 40)

@@ -13,6 +13,9 @@
 #define APART __attribute__((noipa))
 #define BASE ((char *)0x200000000)
 #define PAGES 440
+#ifndef DEPTH
+#define DEPTH 3
+#endif
 
 volatile long counter;
 static long page;
@@ -65,7 +68,7 @@ int main(int argc, char **argv)
 			return 100;
 		left();
 		right();
-		down(3);
+		down(DEPTH);
 		tally();
 		if (argc > 2)
 			usleep(1000 * atoi(argv[2]));
