@@ -18,7 +18,7 @@ from pyperfbpf.live.place import Place
 from pyperfbpf.live.plan import Conditions, Plan, make_plan
 from pyperfbpf.live.request import DEFAULT_COLUMNS, Checker, Request
 from pyperfbpf.live.targets import Cgroup, System, Target
-from pyperfbpf.live.watchpoint import Watchpoint
+from pyperfbpf.live.watchpoint import Watchpoint, check_signal
 from pyperfbpf.perf.events import parse_event
 from pyperfbpf.perf.layout import dtype_of
 
@@ -40,6 +40,8 @@ class Job:
         self._event = features.settle_precision(parsed)
         self._whole_cpus = not isinstance(target, System | Cgroup) and not features.follows_tasks(self._event)
         self.machine = this_machine()
+        if self._event.kind == "breakpoint":
+            check_signal(options.signal, options.limit, os.uname().machine)
         self._check()
         for message in self.plan().notices:
             notice(message)

@@ -6,10 +6,11 @@ import contextlib
 import operator
 import os
 import re
+import signal
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, SupportsIndex
 
-from pyperfbpf.errors import EventError, PrivilegeError, TargetError, printable, suggest
+from pyperfbpf.errors import EventError, PrivilegeError, TargetError, UnsupportedError, printable, suggest
 from pyperfbpf.live.entry_points import PARTS, without
 from pyperfbpf.live.loading import held_after_loading, load_bias
 from pyperfbpf.perf.events import Event, breakpoint_event
@@ -129,6 +130,14 @@ class Watchpoint:
                 f"{size}. Use size={address & -address}, or watch the {size} bytes that start "
                 f"{address % size} earlier."
             )
+
+
+def check_signal(number: int | None, limit: int | None, arch: str) -> None:
+    if arch == "aarch64" and number not in (None, signal.SIGSTOP, signal.SIGKILL) and limit != 1:
+        raise UnsupportedError(
+            "arm64 traps before the access, so a signal handler would return to the same trap, for ever. "
+            "Use limit=1, or SIGSTOP."
+        )
 
 
 def _parse(place: SupportsIndex | str) -> tuple[str | None, int]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf.live.watchpoint import check_signal
 from tests.expected import expected
 from tests.support import workload
 
@@ -33,12 +34,21 @@ def test_a_symbol_is_watched_from_the_first_instruction(flags):
 
 
 @pytest.mark.kernel
+@pytest.mark.needs("watch_value", refused=True)
 def test_only_matching_writes_are_signalled(tmp_path):
     with open(tmp_path / "out", "w") as out:
         options = {"where": f"{VALUE} % 1000 == 0", "signal": signal.SIGUSR1, "stdout": out}
         stats = watch(pb.Watchpoint("counter"), "write", 100_000, **options).stats
-    assert (tmp_path / "out").read_text().startswith("100 signals, 0 misplaced" if X86 else "100 signals")
+    assert (tmp_path / "out").read_text() == "100 signals, 0 misplaced\n"
     assert (stats.seen, stats.kept, stats.filtered) == (100_000, 100, 99_900)
+
+
+def test_a_signal_that_would_repeat_for_ever_is_refused():
+    check_signal(signal.SIGUSR1, None, "x86_64")
+    check_signal(signal.SIGUSR1, 1, "aarch64")
+    check_signal(signal.SIGSTOP, None, "aarch64")
+    with pytest.raises(pb.UnsupportedError, match="limit=1"):
+        check_signal(signal.SIGUSR1, None, "aarch64")
 
 
 def test_every_thread_is_watched():
