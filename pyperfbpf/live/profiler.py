@@ -12,6 +12,8 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from pyperfbpf.errors import Error, UsageError
 from pyperfbpf.fields.store import EventInfo, Machine, Store
 from pyperfbpf.live.child import is_readable
@@ -275,9 +277,9 @@ def record(
 def _deadline(name: str, seconds: float | None) -> float:
     if seconds is None:
         return math.inf
-    if not isinstance(seconds, int | float) or not seconds >= 0:
+    if not isinstance(seconds, int | float | np.integer | np.floating) or not seconds >= 0:
         raise UsageError(f"{name} is a number of seconds, 0 or more, not {seconds!r:.60}.")
-    return time.monotonic() + seconds
+    return time.monotonic() + float(seconds)
 
 
 def _release(session: Session, owner: int) -> None:

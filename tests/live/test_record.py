@@ -218,3 +218,8 @@ def test_a_setuid_command_is_not_silently_empty(tmp_path):
 def test_a_mapping_that_never_came_is_a_warning():
     with pytest.warns(UserWarning, match=r"no mapping .* matches `libx\.so\.6`.*libc\.so\.6"):
         pb.record("page-faults", command(1, 1), period=1, where="ip in mapping('libx.so.6')")
+
+
+@pytest.mark.parametrize("seconds", [np.int64(600), np.float32(600)])
+def test_a_duration_may_be_a_numpy_number(seconds):
+    assert len(pb.record("page-faults", command(1, 3), duration=seconds, **in_pages(0, 3))) == 3
