@@ -33,9 +33,8 @@ class Rings:
 
 def open_rings(stack: ExitStack, drain: Drain, plan: Plan, cpus: Sequence[int], size: int | None) -> Rings:
     """Halves the size until the rings fit in the memory that we may lock."""
-    size = wanted = (
-        mmap.PAGESIZE if plan.action.route is Route.COUNT else size or _default_size(plan, len(cpus))
-    )
+    size = mmap.PAGESIZE if plan.action.route is Route.COUNT else size or _default_size(plan, len(cpus))
+    size = wanted = max(size, 2 * plan.carrier.sample_stack_user)  # or no copy of a stack would ever fit
     owner = plan.carrier if plan.action.route is Route.OUTPUT else quiet_attr(flags=Flag.DISABLED)
     sideband_size = min(_SIDEBAND_SIZE, _default_size(plan, len(cpus)))
     while True:

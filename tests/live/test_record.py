@@ -223,3 +223,8 @@ def test_a_mapping_that_never_came_is_a_warning():
 @pytest.mark.parametrize("seconds", [np.int64(600), np.float32(600)])
 def test_a_duration_may_be_a_numpy_number(seconds):
     assert len(pb.record("page-faults", command(1, 3), duration=seconds, **in_pages(0, 3))) == 3
+
+
+def test_the_smallest_ring_holds_a_copy_of_the_stack():
+    recording = pb.record("page-faults", command(1, 1), stacks="dwarf", buffer_size=1, **in_pages(0, 1))
+    assert recording.top("symbol") == [("touch", 1)]
