@@ -31,6 +31,11 @@ def check_suffix(path: PathName) -> str:
     )
 
 
+def is_export(path: PathName) -> bool:
+    """Whether the name asks for another format than perf.data."""
+    return os.fsdecode(path).lower().endswith(tuple(_MODULES))
+
+
 def export(samples: Samples, path: PathName, *, stats: Stats, where: str | None) -> None:
     """Writes samples or counts in any format but perf.data."""
     module = importlib.import_module(f"pyperfbpf.formats.{_MODULES[check_suffix(path)]}")

@@ -85,9 +85,21 @@ def check_options(given: Keywords) -> Options:
         raise UsageError(f'program must be a SEC("perf_event"), but {options.program!r} is not.')
     if not isinstance(options.output, str | os.PathLike | None):
         raise UsageError(f"output is the path of a perf.data, not {options.output!r:.60}.")
+    if options.output is not None:
+        _check_output(options.output)
     if options.count_by:
         _check_counting(options)
     return options
+
+
+def _check_output(path: str | os.PathLike[str]) -> None:
+    from pyperfbpf.formats.export import is_export
+
+    if is_export(path):
+        raise UsageError(
+            f"output streams perf.data only. For `{printable(os.fsdecode(path))}`, "
+            "leave it out and call the Recording's save()."
+        )
 
 
 def _check_counting(options: Options) -> None:

@@ -41,6 +41,7 @@ pytestmark = [pytest.mark.kernel, pytest.mark.needs("host")]
         ("page-faults", {"buffer_size": 1 << 40}, pb.Error, "buffer_size"),
         ("page-faults", {"output": "/no/such/folder/x.data"}, pb.Error, "/no/such/folder"),
         ("page-faults", {"duration": -1}, pb.Error, "seconds"),
+        ("page-faults", {"output": "/no/such/x.html"}, pb.Error, "perf.data only"),
     ],
 )
 def test_the_target_never_starts(tmp_path, event, options, error, words):
