@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO, TypeVar
 
 import click
@@ -65,20 +65,6 @@ def filter_text(where: Sequence[str], where_file: BinaryIO | None) -> str | None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name} is not UTF-8 text (see line {line}). Save it as UTF-8.") from error
-
-
-def split_list(texts: Iterable[str]) -> list[str]:
-    """The items of `A,B` lists. A comma inside brackets or quotes belongs to its expression."""
-    items: list[str] = []
-    for text in texts:
-        depth = start = 0
-        for mark in re.finditer(r"""'[^']*'|"[^"]*"|[(){},]""", text):
-            depth += {"(": 1, "{": 1, ")": -1, "}": -1}.get(mark[0], 0)
-            if mark[0] == "," and not depth:
-                items.append(text[start : mark.start()])
-                start = mark.end()
-        items.append(text[start:])
-    return [item.strip() for item in items if item.strip()]
 
 
 def at_most_one(given: Mapping[str, object]) -> None:

@@ -17,6 +17,7 @@ from pyperfbpf.cli import options
 from pyperfbpf.cli.running import TICK, Interruption, exit_status, interruptible
 from pyperfbpf.cli.terminal import account, plural, print_json, progress, say
 from pyperfbpf.errors import TargetError, UsageError, printable
+from pyperfbpf.filters.lists import split_list
 from pyperfbpf.formats.atomic import check_writable
 from pyperfbpf.formats.export import PERF_DATA, check_suffix
 from pyperfbpf.formats.rotate import Rotation
@@ -183,8 +184,8 @@ def _settings(
     options.at_most_one({"--count-by": count_by, "--limit": same["limit"]})
     event, columns, keys = (
         events[0] if events else "cpu-clock",
-        options.split_list(fields),
-        options.split_list(count_by),
+        split_list(fields),
+        split_list(count_by),
     )
     if data:
         columns += ["addr", "data_src"] if parse_event(event).kind == "hardware" else ["addr"]

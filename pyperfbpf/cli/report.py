@@ -8,11 +8,12 @@ from typing import BinaryIO
 
 import click
 
-from pyperfbpf.cli.options import filter_options, filter_text, split_list
+from pyperfbpf.cli.options import filter_options, filter_text
 from pyperfbpf.cli.render import ROWS, print_tables
 from pyperfbpf.cli.tables import tabulate
 from pyperfbpf.cli.terminal import account, plural, print_json, say
 from pyperfbpf.errors import UsageError, printable
+from pyperfbpf.filters.lists import split_list
 from pyperfbpf.formats.atomic import check_writable
 from pyperfbpf.formats.export import check_suffix
 from pyperfbpf.recording import load

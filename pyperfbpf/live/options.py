@@ -12,6 +12,7 @@ from typing import Literal, SupportsIndex, TypedDict
 
 from pyperfbpf.bpf.programs import Program
 from pyperfbpf.errors import UsageError, printable, suggest
+from pyperfbpf.filters.lists import split_list
 from pyperfbpf.live.gate import Gate
 
 Stacks = Literal["fp", "dwarf"] | None
@@ -129,8 +130,10 @@ def _positive(name: str, value: object, most: int = (1 << 63) - 1) -> int | None
 
 
 def _texts(name: str, value: Iterable[str] | None) -> tuple[str, ...]:
-    """One string is one item."""
-    items = [value] if isinstance(value, str) or not isinstance(value, Iterable | None) else list(value or ())
+    """One string is a list with commas, as on the command line."""
+    if isinstance(value, str):
+        value = split_list([value])
+    items = [value] if not isinstance(value, Iterable | None) else list(value or ())
     for item in items:
         if not isinstance(item, str):
             raise UsageError(f"{name} is a list of strings, such as ['addr'], but has {item!r:.60}.")

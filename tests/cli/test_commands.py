@@ -12,6 +12,7 @@ import pytest
 import pyperfbpf as pb
 from pyperfbpf.cli import app, options
 from pyperfbpf.fields.table import FIELDS
+from pyperfbpf.filters.lists import split_list
 from tests.cli.running import run, run_json
 from tests.support import ROOT
 
@@ -88,7 +89,7 @@ def test_quantities():
 
 
 def test_a_comma_inside_an_expression_stays_there():
-    items = options.split_list(["addr, cpu in {1, 2},", "comm == 'a,b',ip in symbol('f', 'x')"])
+    items = split_list(["addr, cpu in {1, 2},", "comm == 'a,b',ip in symbol('f', 'x')"])
     assert items == ["addr", "cpu in {1, 2}", "comm == 'a,b'", "ip in symbol('f', 'x')"]
 
 

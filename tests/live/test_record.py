@@ -228,3 +228,8 @@ def test_a_duration_may_be_a_numpy_number(seconds):
 def test_the_smallest_ring_holds_a_copy_of_the_stack():
     recording = pb.record("page-faults", command(1, 1), stacks="dwarf", buffer_size=1, **in_pages(0, 1))
     assert recording.top("symbol") == [("touch", 1)]
+
+
+def test_one_string_of_fields_is_a_list_with_commas():
+    recording = pb.record("page-faults", command(1, 1), fields="addr, uid, cpu in {0, 1}")
+    assert recording.columns[6:] == ("addr", "uid", "cpu in {0, 1}")

@@ -1,0 +1,20 @@
+"""Lists of expressions, written with commas."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+
+def split_list(texts: Iterable[str]) -> list[str]:
+    """The items of `A,B` lists. A comma inside brackets or quotes belongs to its expression."""
+    items: list[str] = []
+    for text in texts:
+        depth = start = 0
+        for mark in re.finditer(r"""'[^']*'|"[^"]*"|[(){},]""", text):
+            depth += {"(": 1, "{": 1, ")": -1, "}": -1}.get(mark[0], 0)
+            if mark[0] == "," and not depth:
+                items.append(text[start : mark.start()])
+                start = mark.end()
+        items.append(text[start:])
+    return [item.strip() for item in items if item.strip()]
