@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,8 @@ class Recording(Samples):
 
     def where(self, expr: str, params: Mapping[str, object] | None = None) -> Recording:
         """The samples for which a filter is true, as a Recording whose Stats count the others as filtered."""
+        if self.counts is not None:
+            raise UsageError("`count_by` gives counts, not samples. To filter them, use counts.where().")
         store, stats = super().where(expr, params)._store, self.stats
         dropped = len(self) - store.length
         stats = replace(
@@ -60,6 +63,10 @@ class Recording(Samples):
             where=f"{self._where}{_line_end(self._where)}, {expr}" if self._where else expr,
             carried=self._carried,
         )
+
+    def top(self, by: str, n: int | None = None, weight: str | None = "period") -> list[tuple[Any, int]]:
+        """`(key, total)` pairs, largest first, as for any Samples. With `count_by`, those of the counts."""
+        return super().top(by, n, weight) if self.counts is None else self.counts.top(by, n, weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the format that the suffix names: .data (perf.data), .pb.gz, .folded, .html or .parquet.

@@ -68,3 +68,10 @@ def test_counts_are_saved_but_not_as_perf_data(tmp_path):
     assert (tmp_path / "out.folded").read_text().endswith("touch 30\n")
     with pytest.raises(pb.Error, match="parquet"):
         recording.save(tmp_path / "out.data")
+
+
+def test_a_recording_of_counts_does_not_pass_for_an_empty_one():
+    recording = pb.record("page-faults", command(1, 5), **counted(5, "comm"))
+    assert recording.top("comm") == [("faults", 5)]
+    with pytest.raises(pb.Error, match=r"counts\.where"):
+        recording.where("pid > 0")
