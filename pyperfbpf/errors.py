@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import sys
 import warnings
 from collections.abc import Iterable
 
@@ -63,7 +64,11 @@ class Notice(UserWarning):
 
 
 def notice(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=2)
+    """Warns at the caller's own line, so that warning filters by module and "once a place" work for them."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, Notice, stacklevel=level)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

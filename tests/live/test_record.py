@@ -233,3 +233,9 @@ def test_the_smallest_ring_holds_a_copy_of_the_stack():
 def test_one_string_of_fields_is_a_list_with_commas():
     recording = pb.record("page-faults", command(1, 1), fields="addr, uid, cpu in {0, 1}")
     assert recording.columns[6:] == ("addr", "uid", "cpu in {0, 1}")
+
+
+def test_a_notice_points_at_the_callers_line():
+    with pytest.warns(UserWarning, match="libnone") as notices:
+        pb.record("page-faults", command(1, 1), period=1, where="ip in mapping('libnone*')")
+    assert notices[0].filename == __file__
