@@ -47,6 +47,8 @@ class Params:
     def _value(self, param: Param) -> object:
         if param.name not in self._values:
             near = suggest(shortened(f"${param.name}"), (f"${name}" for name in self._values))
+            if f"${param.name}" in self._values:
+                near = "Leave the `$` out of its key in params."
             cure = near or f'Pass params={{"{shortened(param.name)}": ...}}.'
             raise Fault(param.span, f"{_name(param)} has no value", cure)
         return self._values[param.name]

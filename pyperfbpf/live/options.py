@@ -19,6 +19,7 @@ Stacks = Literal["fp", "dwarf"] | None
 
 _MAX_BUFFER = 1 << 30
 _MAX_KEYS = 16
+_MISPLACED = {"duration": " It is record's.", "filter": " Did you mean `where`?"}
 
 
 class Keywords(TypedDict, total=False):
@@ -58,7 +59,7 @@ class Options:
 
 def check_options(given: Keywords) -> Options:
     for name in given.keys() - Keywords.__annotations__:
-        near = " It is record's." if name == "duration" else suggest(name, Keywords.__annotations__)
+        near = _MISPLACED.get(name) or suggest(name, Keywords.__annotations__)
         raise UsageError(f"a Profiler has no option `{name}`.{near}")
     size = _positive("buffer_size", given.get("buffer_size"), _MAX_BUFFER)
     options = Options(

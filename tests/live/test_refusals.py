@@ -41,6 +41,8 @@ pytestmark = [pytest.mark.kernel, pytest.mark.needs("host")]
         ("page-faults", {"buffer_size": 1 << 40}, pb.Error, "buffer_size"),
         ("page-faults", {"output": "/no/such/folder/x.data"}, pb.Error, "/no/such/folder"),
         ("page-faults", {"duration": -1}, pb.Error, "seconds"),
+        ("page-faults", {"filter": "user"}, pb.Error, "Did you mean `where`"),
+        ("page-faults", {"where": "pid == $n", "params": {"$n": 1}}, pb.FilterError, "out of its key"),
         ("page-faults", {"output": "/no/such/x.html"}, pb.Error, "perf.data only"),
     ],
 )
