@@ -34,7 +34,7 @@ SLEEP = ["sleep", "100"]
 
 def children():
     tasks = os.scandir("/proc/self/task")
-    return {pid for task in tasks for pid in open(f"{task.path}/children").read().split()}  # noqa: SIM115
+    return {pid for task in tasks for pid in open(f"{task.path}/children").read().split()}
 
 
 @pytest.fixture(autouse=True)

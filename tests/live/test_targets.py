@@ -105,9 +105,8 @@ def test_this_process_has_all_its_threads_but_not_the_drain():
 @pytest.mark.needs("host")
 def test_a_buffer_is_released_at_close():
     memory = fresh_pages(4)
-    with pb.Profiler("page-faults", **in_memory(memory)):
-        with pytest.raises(BufferError):
-            memory.close()
+    with pb.Profiler("page-faults", **in_memory(memory)), pytest.raises(BufferError):
+        memory.close()
     memory.close()
 
 
