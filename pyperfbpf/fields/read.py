@@ -9,6 +9,7 @@ from pyperfbpf.fields.store import Array, Mask, Store
 from pyperfbpf.fields.table import Field, fields_of
 
 _CPU_MODE = 7
+_END_OF_TIME = np.uint64(2**64 - 1)
 _MODES = {"kernel": (1, 4), "user": (2, 5)}  # PERF_RECORD_MISC_*: the host's, and a guest's
 _MISSING_AT_ZERO = frozenset({"phys_addr", "data_pgsz", "code_pgsz", "weight", "weight2", "weight3"})
 
@@ -45,7 +46,7 @@ def read_field(store: Store, name: str) -> tuple[Array, Mask | None]:
 def absent(store: Store, name: str) -> Mask | None:
     """The samples without an array. In the samples of one event, a mask that marks none says nothing."""
     mask = store.absent.get(name)
-    mixed = len(store.events) > 1 or "overflow" in store.arrays
+    mixed = len(store.events) > 1 or store.counted
     return mask if mask is not None and (mixed or mask.any()) else None
 
 
@@ -53,6 +54,14 @@ def either(first: Mask | None, second: Mask | None) -> Mask | None:
     if first is None or second is None:
         return second if first is None else first
     return first | second
+
+
+def times_of(store: Store) -> Array:
+    """A sample without a time sees its process as it was at the end."""
+    if "time" not in store.arrays:
+        return np.full(store.length, _END_OF_TIME)
+    missing = absent(store, "time")
+    return store.flat("time") if missing is None else np.where(missing, _END_OF_TIME, store.flat("time"))
 
 
 def _by_event(store: Store, answers: list[bool]) -> Mask:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
@@ -23,6 +24,11 @@ class Ragged:
     data: Array
     starts: NDArray[np.int64]
     lengths: NDArray[np.int64]
+
+    @classmethod
+    def packed(cls, data: Array, lengths: Array) -> Ragged:
+        """Rows that lie end to end."""
+        return cls(data, np.cumsum(lengths) - lengths, lengths)
 
     def row(self, index: int) -> Array:
         start = self.starts[index]
@@ -52,6 +58,10 @@ class Machine:
     release: str | None = None
     cpuid: str | None = None  # as perf writes it: "AuthenticAMD,25,1,1"
 
+    @property
+    def may_be_here(self) -> bool:
+        return self.host in (None, os.uname().nodename)
+
 
 @dataclass(frozen=True)
 class Store:
@@ -74,6 +84,11 @@ class Store:
     events: tuple[EventInfo, ...]
     machine: Machine
     absent: Mapping[str, Mask] = field(default_factory=dict)
+
+    @property
+    def counted(self) -> bool:
+        """Whether a row is a key of `count_by`, with `count`, `period` and `overflow`, and not a sample."""
+        return "overflow" in self.arrays
 
     def flat(self, name: str) -> Array:
         return cast(Array, self.arrays[name])

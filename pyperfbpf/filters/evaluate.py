@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pyperfbpf.fields import ragged
-from pyperfbpf.fields.read import absent, either, read_field
+from pyperfbpf.fields.read import absent, either, read_field, times_of
 from pyperfbpf.fields.store import Array, Mask, Store
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.build import OPERATORS
-from pyperfbpf.filters.regions import Regions, Verdict, times_of
+from pyperfbpf.filters.regions import Regions, Verdict
 from pyperfbpf.symbols.history import History
 
 #: Samples at a time: few enough for the intermediate arrays to stay in the cache.
@@ -62,7 +62,7 @@ def read_comm(store: Store, history: History) -> tuple[Array, Mask | None]:
     """Threads' names as the kernel read them or, failing that, as the side-band records tell them."""
     if "comm" in store.arrays:
         return store.flat("comm"), absent(store, "comm")
-    names, missing = history.comm(store.flat("pid"), store.flat("tid"), times_of(store))
+    names, missing = history.comm(store.flat("tid"), times_of(store))
     return names, either(missing, absent(store, "tid"))
 
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pyperfbpf.fields import ragged
-from pyperfbpf.fields.read import absent, either
+from pyperfbpf.fields.read import absent, either, times_of
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.bounds import Bounds
 from pyperfbpf.symbols import chains
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.regions import in_mappings, in_symbols
-from pyperfbpf.symbols.spaces import END_OF_TIME, all_spaces
+from pyperfbpf.symbols.spaces import all_spaces
 from pyperfbpf.symbols.unwind import unwind
 
 _ITEMS = 1 << 22  # frames or branches at a time
@@ -91,15 +91,6 @@ class Regions:
         return self._bounds[id(region)].contain(values)
 
 
-def times_of(store: Store) -> Array:
-    """A sample without a time sees its process as it was at the end."""
-    latest = np.uint64(END_OF_TIME)
-    if "time" not in store.arrays:
-        return np.full(store.length, latest)
-    missing = absent(store, "time")
-    return store.flat("time") if missing is None else np.where(missing, latest, store.flat("time"))
-
-
 def _count(marks: Mask, rows: Ragged) -> Array:
     """The marked items in each row, of rows that lie end to end."""
     before = np.concatenate(([0], np.cumsum(marks)))
@@ -120,5 +111,5 @@ def _call_sites(limit: int, stacks: Ragged) -> tuple[Ragged, Mask]:
     is_return = np.roll(is_frame, 1)
     is_return[stacks.starts[stacks.lengths > 0]] = False
     lengths = _count(is_frame, stacks)
-    sites = Ragged((stacks.data - is_return)[is_frame], np.cumsum(lengths) - lengths, lengths)
+    sites = Ragged.packed((stacks.data - is_return)[is_frame], lengths)
     return sites, chains.marked_truncated(stacks) | (lengths == 0) | (lengths >= limit)

@@ -54,10 +54,10 @@ def call_paths(profile: Profile) -> Calls:
     frames = np.array([numbers[function] for function in of_frames], np.int32)
     sizes = np.array([len(root) for root in roots], np.int64)
     data = np.array([numbers[function] for root in roots for function in root], np.int32)
-    heads = Ragged(data, np.cumsum(sizes) - sizes, sizes)[root_ids]
+    heads = Ragged.packed(data, sizes)[root_ids]
 
     lengths = heads.lengths + profile.stacks.lengths
-    paths = Ragged(np.empty(lengths.sum(), np.int32), np.cumsum(lengths) - lengths, lengths)
+    paths = Ragged.packed(np.empty(lengths.sum(), np.int32), lengths)
     for part in slices(paths):
         head, stack, starts = flatten(heads[part]), flatten(profile.stacks[part]), paths.starts[part]
         paths.data[np.repeat(starts - head.starts, head.lengths) + np.arange(len(head.data))] = head.data

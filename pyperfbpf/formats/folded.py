@@ -39,7 +39,7 @@ def _write_profile(file: BinaryIO, profile: Profile, prefix: bytes) -> None:
 
     ordered = sorted(merged)
     lengths = np.fromiter(map(len, ordered), np.int64, len(ordered)) // 4
-    distinct = Ragged(np.frombuffer(b"".join(ordered), ">u4"), np.cumsum(lengths) - lengths, lengths)
+    distinct = Ragged.packed(np.frombuffer(b"".join(ordered), ">u4"), lengths)
     for part in slices(distinct):
         paths = flatten(distinct[part])
         words = names[paths.data].tolist()

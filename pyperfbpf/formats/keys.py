@@ -20,7 +20,7 @@ _ADDRESS = re.compile(r"\W*(\w*\.)?(\w*addr|r?ip|br_target|txn)\b|\W*reg\.|data_
 
 
 def are_counts(samples: Samples) -> bool:
-    return "overflow" in samples._store.arrays
+    return samples._store.counted
 
 
 def count_keys(counts: Samples) -> list[str]:

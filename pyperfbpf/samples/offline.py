@@ -60,7 +60,7 @@ def refusal(store: Store, name: str) -> str | None:
     field = fields_of(store.machine.arch)[name]
     if is_recorded(store, field) or (name in _FOUND_FROM and _FOUND_FROM[name] <= store.arrays.keys()):
         return None
-    if "overflow" in store.arrays:
+    if store.counted:
         return f"`{name}` is not a key of these counts\nAdd it to count_by."
     if field.ibs and not any(event.ibs in field.ibs for event in store.events):
         events = ", ".join(printable(event.name) for event in store.events)
@@ -74,7 +74,7 @@ def refusal(store: Store, name: str) -> str | None:
 
 
 def _has_this_process(store: Store) -> bool:
-    if store.machine.host not in (None, os.uname().nodename) or "pid" not in store.arrays:
+    if not store.machine.may_be_here or "pid" not in store.arrays:
         return False
     return not store.length or bool((store.flat("pid") == os.getpid()).any())
 
@@ -96,7 +96,7 @@ def _check_region(store: Store, history: History, region: tree.Symbols | tree.Ma
 def _cgroup_id(store: Store, history: History, path: str) -> int:
     name = os.path.normpath("/" + path.removeprefix("/sys/fs/cgroup").lstrip("/"))
     ids = [number for number, known in history.cgroups.items() if known == name]
-    if not ids and store.machine.host in (None, os.uname().nodename):
+    if not ids and store.machine.may_be_here:
         with suppress(TargetError):
             # A file may be from before a reboot, so today's id counts only if its samples have it.
             here = os.stat(cgroup_folder(path)).st_ino

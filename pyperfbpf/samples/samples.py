@@ -55,9 +55,8 @@ class Samples:
     def where(self, expr: str, params: Mapping[str, object] | None = None) -> Samples:
         """The samples for which a filter is true, in the same order. The language is the kernel filter's."""
         checked = check_filter(expr, params, scope_of(self._store, self._history, buffers=bool(params)))
-        return self._subset(
-            self._store.take(np.flatnonzero(matches(checked.tree, self._store, self._history)))
-        )
+        kept = np.flatnonzero(matches(checked.tree, self._store, self._history))
+        return Samples(self._store.take(kept), self._columns, self._history)
 
     def top(self, by: str, n: int | None = None, weight: str | None = "period") -> list[tuple[Any, int]]:
         """`(key, total)` pairs, largest first: all of them, or the first `n`.
@@ -80,9 +79,6 @@ class Samples:
         from pyperfbpf.samples.arrow import to_arrow
 
         return to_arrow(self)
-
-    def _subset(self, store: Store) -> Samples:
-        return Samples(store, self._columns, self._history)
 
     def _weights(self, weight: str | None) -> Column | None:
         if weight is None:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from pyperfbpf._native import ffi, lib
+from pyperfbpf.fields.read import times_of
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.perf.attr import Attr
-from pyperfbpf.symbols.spaces import END_OF_TIME, Spaces, pointer
+from pyperfbpf.symbols.spaces import Spaces, pointer
 
 HYPERVISOR, KERNEL, USER, FIRST_MARKER = (np.uint64(2**64 - n) for n in (32, 128, 512, 4095))
 #: The kernel's default limit, perf_event_max_stack.
@@ -32,15 +33,9 @@ def rows_of(store: Store, name: str, dtype: type[np.generic]) -> Ragged:
 
 
 def states_of(store: Store, spaces: Spaces) -> Array:
-    pid, time = column(store, "pid"), column(store, "time")
-    if pid is None:
+    if "pid" not in store.arrays:
         return np.full(store.length, -1, np.int64)
-    latest = np.uint64(END_OF_TIME)
-    if time is None:
-        time = np.full(store.length, latest)
-    elif "time" in store.absent:
-        time = np.where(store.absent["time"], latest, time)
-    states = spaces.states(pid, time)
+    states = spaces.states(store.flat("pid"), times_of(store))
     return np.where(store.absent["pid"], -1, states) if "pid" in store.absent else states
 
 

@@ -100,7 +100,7 @@ class History:
         heir.jit_folders = {pid: place for pid, place in self.jit_folders.copy().items() if pid in pids}
         return heir
 
-    def comm(self, pid: Array, tid: Array, time: Array) -> tuple[Array, Mask]:
+    def comm(self, tid: Array, time: Array) -> tuple[Array, Mask]:
         """Each thread's name at its time, and where that is unknown."""
         return self.derived(_thread_names).at(tid, time)
 

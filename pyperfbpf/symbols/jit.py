@@ -57,7 +57,7 @@ def is_python(history: History, pid: int) -> bool:
 
 
 def _read(history: History, pid: int, size: int = -1) -> bytes:
-    if not history.live and history.machine.host not in (None, os.uname().nodename):
+    if not history.live and not history.machine.may_be_here:
         return b""
     with suppress(OSError):
         if place := history.jit_folders.get(pid):

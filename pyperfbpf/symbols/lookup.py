@@ -79,7 +79,8 @@ def _search(table: SymbolTable, glob: str) -> Array:
     return entries
 
 
-#: Words of demangled names that mangling shortens or leaves out.
+#: Words of demangled names that mangling shortens or leaves out. It is one string, so that `in` also finds
+#: the part of one that stands before or after a `*`.
 _ABBREVIATED = """
     operator new delete std allocator basic_string basic_istream basic_ostream basic_iostream char_traits
     anonymous namespace lambda closure shim unnamed type const volatile restrict unsigned signed void bool

@@ -41,8 +41,7 @@ class Sources:
         if mapping.path == vdso.NAME:
             reopen = partial(_open_vdso, mapping.build_id, same_kernel(history))
         elif files.is_file(mapping.path):
-            at_home = history.machine.host in (None, os.uname().nodename)
-            if not (mapping.build_id or at_home or history.live):
+            if not (mapping.build_id or history.machine.may_be_here or history.live):
                 return None
             reopen = partial(
                 _open_file, mapping, history.pins.get(key), history.live, _span(history, mapping)

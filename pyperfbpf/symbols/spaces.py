@@ -15,7 +15,7 @@ from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.labels import mend_labels
 from pyperfbpf.symbols.timeline import Timeline
 
-END_OF_TIME = END_OF_MEMORY = 2**64 - 1
+_END_OF_MEMORY = 2**64 - 1
 
 
 def pointer(kind: str, array: Array) -> Any:
@@ -57,7 +57,7 @@ class Spaces:
         self.pids = np.array(pids, np.uint32)
         self._timeline = Timeline(pids, times)
         self.starts = np.array([m.start if m else 0 for m in self.mappings], np.uint64)
-        ends = np.array([min(m.start + m.length, END_OF_MEMORY) if m else 0 for m in self.mappings], "u8")
+        ends = np.array([min(m.start + m.length, _END_OF_MEMORY) if m else 0 for m in self.mappings], "u8")
         self._bounds = pointer("uint64_t", np.union1d(self.starts, ends))
         tree = lib.ppb_spaces_new(
             before, pointer("uint64_t", self.starts), pointer("uint64_t", ends), len(before),

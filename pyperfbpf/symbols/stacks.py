@@ -60,9 +60,9 @@ def resolve_stacks(store: Store, history: History, *, lines: bool = True) -> Sta
     return _resolve(store, rows, history, lines)
 
 
-def resolve_leaves(store: Store, history: History, *, lines: bool = False) -> Stacks:
-    """Each sample's `ip`, as one frame unless `lines` brings in inlined ones."""
-    return _resolve(store, chains.leaves(store), history, lines)
+def resolve_leaves(store: Store, history: History) -> Stacks:
+    """Each sample's `ip`, as one frame."""
+    return _resolve(store, chains.leaves(store), history, lines=False)
 
 
 def _resolve(store: Store, rows: Ragged, history: History, lines: bool) -> Stacks:
@@ -84,7 +84,7 @@ def _resolve(store: Store, rows: Ragged, history: History, lines: bool) -> Stack
     ]
     if len(frames) > len(sites):
         entries, depths = _expand(entries, depths, np.cumsum([0, *(len(places) for _, places in named)]))
-    return Stacks(ids, Ragged(entries, np.cumsum(depths) - depths, depths), frames, truncated)
+    return Stacks(ids, Ragged.packed(entries, depths), frames, truncated)
 
 
 def _distinct_sites(rows: Ragged, states: Array, spaces: Spaces) -> tuple[Array, Array, Array]:

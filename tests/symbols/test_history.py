@@ -49,7 +49,7 @@ def check(history, moments):
     spaces = history.derived(all_spaces)
     found = spaces.find(spaces.states(pid, time), address).tolist()
     assert [spaces.mappings[i].path if i >= 0 else None for i in found] == [row[3] for row in asked]
-    names, missing = history.comm(pid, pid, time)
+    names, missing = history.comm(pid, time)
     assert names.tolist() == [row[4] for row in asked] and not missing.any()
 
 
@@ -89,4 +89,4 @@ def test_an_unknown_thread_has_no_name():
     history = History(Machine())
     history.add([Comm(5, 7, 7, ""), Fork(6, 9, 9, 8, 8)])
     tids, times = np.array([7, 7, 8, 9]), np.array([4, 5, 9, 9])
-    assert history.comm(tids, tids, times)[1].tolist() == [True, False, True, True]
+    assert history.comm(tids, times)[1].tolist() == [True, False, True, True]

@@ -12,7 +12,7 @@ from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.store import EventInfo, Store
 from pyperfbpf.formats.perfdata.columns import Columns
 from pyperfbpf.formats.perfdata.counters import expand_readings
-from pyperfbpf.formats.perfdata.events import Demultiplexer, check_count, identify, is_dummy
+from pyperfbpf.formats.perfdata.events import UPDATE_NAME, Demultiplexer, check_count, identify, is_dummy
 from pyperfbpf.formats.perfdata.extension import Description, mark_words, sample_tail
 from pyperfbpf.formats.perfdata.features import Feature, Features
 from pyperfbpf.formats.perfdata.header import Cursor
@@ -25,7 +25,6 @@ from pyperfbpf.perf.sideband import Sideband
 from pyperfbpf.samples.stats import Stats
 
 SMALLEST_ATTR = 64
-_UPDATE_NAME = 2
 _COMPRESSED = (Record.COMPRESSED, Record.COMPRESSED2)
 _PERFS_OWN = Record.ATTR  # and up
 
@@ -113,7 +112,7 @@ class Contents:
             self.features.carried[Feature.TRACING_DATA] = bytes(rest[size:][: record.u32()])
         elif kind == Record.EVENT_UPDATE:
             update, event_id = record.words(2)
-            if update == _UPDATE_NAME:
+            if update == UPDATE_NAME:
                 self._names[event_id] = text(record.take(record.left))
 
     def _count(self, kind: int, misc: int, body: memoryview, start: int) -> None:

@@ -18,6 +18,7 @@ from pyperfbpf.perf.generic import GENERIC, cache_names, generic_attr
 from pyperfbpf.perf.layout import Layout, number, sample_layout, skip
 
 MAX_EVENTS = 65535
+UPDATE_NAME = 2  # PERF_EVENT_UPDATE__NAME
 _DUMMY = 9  # the software event that only brings side-band records
 _FAULTS = (2, 5, 6, 7, 8)
 _BEFORE_ID = Sample.IP | Sample.TID | Sample.TIME | Sample.ADDR

@@ -198,6 +198,6 @@ def _listed_columns(store: Store, listed: list[str]) -> list[str]:
 def _columns(store: Store) -> list[str]:
     fields = fields_of(store.machine.arch)
     names = [name for name in store.arrays if name in fields]
-    if "callchain" in store.arrays or {"user_regs", "user_stack"} <= store.arrays.keys():
+    if not refusal(store, "stack"):
         names.append("stack")
     return list(dict.fromkeys([name for name in _FIRST_COLUMNS if name in (*names, "event")] + names))

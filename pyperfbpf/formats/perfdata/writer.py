@@ -19,6 +19,7 @@ from pyperfbpf.errors import Error, UsageError, printable
 from pyperfbpf.fields.store import EventInfo, Machine, Store
 from pyperfbpf.formats.perfdata import extension, features
 from pyperfbpf.formats.perfdata.destination import Destination
+from pyperfbpf.formats.perfdata.events import UPDATE_NAME
 from pyperfbpf.formats.perfdata.extension import Description, Outcome
 from pyperfbpf.formats.perfdata.header import FILE_HEADER, MAGIC, SECTION, Section
 from pyperfbpf.formats.perfdata.schema import Schema
@@ -28,7 +29,6 @@ from pyperfbpf.perf.layout import dtype_of
 from pyperfbpf.perf.sideband import Sideband
 from pyperfbpf.samples.stats import Stats
 
-_UPDATE_NAME = 2  # PERF_EVENT_UPDATE__NAME
 _NOTHING_YET = Stats(
     seen=0,
     kept=0,
@@ -164,7 +164,7 @@ class Writer:
         self._description = place(description.pack())
         # These name the events while the table is away, and keep the data's size from being 0, which to perf
         # means a killed recorder.
-        names = (struct.pack("<QQ", _UPDATE_NAME, *e.ids) + padded(e.name) for e in schema.events)
+        names = (struct.pack("<QQ", UPDATE_NAME, *e.ids) + padded(e.name) for e in schema.events)
         self._data = place(b"".join(record(Record.EVENT_UPDATE, 0, name) for name in names))
         self._schema, self._attrs, self._entry_size = schema, attrs, len(entries[0])
         self._features = sum(1 << feature for feature in sections)
