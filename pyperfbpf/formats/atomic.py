@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -38,6 +37,18 @@ def check_writable(path: PathName) -> None:
                 pass
 
 
+def draft_name(path: PathName) -> str:
+    """Hidden, and without the suffix, so that a query over `*.parquet` never meets half a file."""
+    return os.path.join(os.path.dirname(os.path.realpath(path)), f".pyperfbpf-{os.urandom(8).hex()}")
+
+
+def write_error(path: PathName, error: OSError) -> Error:
+    cause = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror or error
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    cure = "Make room, or choose another path." if full else "Choose another path."
+    return Error(f"cannot write {printable(os.fspath(path))}: {cause}. {cure}")
+
+
 def _is_stream(path: PathName) -> bool:
     """A pipe or a device is written to, never replaced."""
     if os.path.isdir(path):
@@ -47,8 +58,7 @@ def _is_stream(path: PathName) -> bool:
 
 @contextlib.contextmanager
 def _draft(path: PathName) -> Iterator[BinaryIO]:
-    # Hidden, and without the suffix, so that a query over `*.parquet` never meets half a file.
-    draft = Path(os.path.realpath(path)).with_name(f".pyperfbpf-{secrets.token_hex(8)}")
+    draft = Path(draft_name(path))
     with open(draft, "xb") as file:
         try:
             with contextlib.suppress(FileNotFoundError):
@@ -63,5 +73,4 @@ def _explained(path: PathName) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = "its folder does not exist" if error.errno == errno.ENOENT else error.strerror or error
-        raise Error(f"cannot write {printable(os.fspath(path))}: {cause}. Choose another path.") from error
+        raise write_error(path, error) from error

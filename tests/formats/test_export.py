@@ -34,7 +34,7 @@ def test_a_failed_write_leaves_the_older_file(plain, tmp_path, suffix):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (64, limits[1]))
     try:
-        with pytest.raises(pb.Error, match=r"cannot write .*File too large"):
+        with pytest.raises(pb.Error, match=r"cannot write .*File too large. Make room"):
             plain.save(path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -6,7 +6,8 @@ import errno
 import os
 from contextlib import suppress
 
-from pyperfbpf.errors import Error, printable
+from pyperfbpf.errors import Error
+from pyperfbpf.formats.atomic import draft_name, write_error
 
 
 class Destination:
@@ -28,8 +29,7 @@ class Destination:
                 fd = os.open(self.name, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
             else:
                 if older or hidden:
-                    draft = f".pyperfbpf-{os.urandom(8).hex()}"
-                    self._written = os.path.join(os.path.dirname(self._path), draft)
+                    self._written = draft_name(self._path)
                 fd = os.open(self._written, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         except OSError as error:
             raise self.explain(error) from error
@@ -66,11 +66,6 @@ class Destination:
         self._file.close()
 
     def explain(self, error: OSError) -> Error:
-        cause, cure = error.strerror, "Choose another path."
-        if error.errno == errno.ENOENT:
-            cause = "its folder does not exist"
-        elif error.errno in (errno.ESPIPE, errno.ENXIO):
-            cause = "a perf.data cannot go to a pipe or a terminal"
-        elif error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            cure = "Make room, or choose another path."
-        return Error(f"cannot write {printable(self.name)}: {cause}. {cure}")
+        if error.errno in (errno.ESPIPE, errno.ENXIO):
+            error = OSError(error.errno, "a perf.data cannot go to a pipe or a terminal")
+        return write_error(self.name, error)
