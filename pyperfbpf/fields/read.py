@@ -16,7 +16,7 @@ _MISSING_AT_ZERO = frozenset({"phys_addr", "data_pgsz", "code_pgsz", "weight", "
 
 def is_recorded(store: Store, field: Field) -> bool:
     if field.name in store.arrays:
-        return True
+        return field.name not in store.incidental
     if field.ibs and not any(event.ibs in field.ibs for event in store.events):
         return False
     return all(name in store.arrays for name in field.stored)

@@ -77,6 +77,9 @@ class Store:
 
     `absent[name]` marks the samples that did not carry an array at all. A field's own rule for being
     missing, such as a weight of 0, applies on top when it is read.
+
+    `incidental` arrays hold the value of just one of the samples behind a count. They serve to name its
+    stack, and are no fields.
     """
 
     length: int
@@ -84,6 +87,7 @@ class Store:
     events: tuple[EventInfo, ...]
     machine: Machine
     absent: Mapping[str, Mask] = field(default_factory=dict)
+    incidental: frozenset[str] = frozenset()
 
     @property
     def counted(self) -> bool:

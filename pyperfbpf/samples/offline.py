@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from pyperfbpf.errors import TargetError, UnknownName, printable, suggest
 from pyperfbpf.fields.read import is_recorded
 from pyperfbpf.fields.store import Store
-from pyperfbpf.fields.table import fields_of
+from pyperfbpf.fields.table import fields_of, find_field
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.scope import Scope
 from pyperfbpf.perf.attr import Attr, Type
@@ -50,6 +52,12 @@ def scope_of(store: Store, history: History, *, buffers: bool = False) -> Scope:
     )
 
 
+def mark_incidental(counts: Store, keys: Iterable[str]) -> Store:
+    """Counts by stack also hold one sample's thread and time, which say nothing of the other samples."""
+    fields = {field.name for key in keys if (field := find_field(key, counts.machine.arch))}
+    return replace(counts, incidental=frozenset({"tid", "time"} - fields))
+
+
 def refusal(store: Store, name: str) -> str | None:
     """Why these samples cannot give a field, and the cure; None if they can."""
     if name == "mem":
@@ -58,7 +66,8 @@ def refusal(store: Store, name: str) -> str | None:
             'Filter with it while recording, or record it as a column: fields=["mem.u64(addr)"].'
         )
     field = fields_of(store.machine.arch)[name]
-    if is_recorded(store, field) or (name in _FOUND_FROM and _FOUND_FROM[name] <= store.arrays.keys()):
+    sound = store.arrays.keys() - store.incidental
+    if is_recorded(store, field) or (name in _FOUND_FROM and _FOUND_FROM[name] <= sound):
         return None
     if store.counted:
         return f"`{name}` is not a key of these counts\nAdd it to count_by."

@@ -15,7 +15,7 @@ from pyperfbpf.filters.evaluate import matches
 from pyperfbpf.filters.source import quoted, shortened
 from pyperfbpf.samples import ranking
 from pyperfbpf.samples.columns import Column, read_column
-from pyperfbpf.samples.offline import refusal, scope_of
+from pyperfbpf.samples.offline import mark_incidental, refusal, scope_of
 from pyperfbpf.samples.rows import Row, rows
 from pyperfbpf.symbols.history import History
 
@@ -27,7 +27,7 @@ class Samples:
     """
 
     def __init__(self, store: Store, columns: Sequence[str], history: History) -> None:
-        self._store = store
+        self._store = mark_incidental(store, columns) if store.counted else store
         self._columns = tuple(dict.fromkeys(columns))
         self._history = history
         self._read: dict[str, Column] = {}

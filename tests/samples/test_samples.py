@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from pyperfbpf.errors import UnknownName, UsageError
+from pyperfbpf.errors import FilterError, UnknownName, UsageError
 from pyperfbpf.fields.store import concatenate
 from pyperfbpf.samples.samples import Samples
 from tests.fields.stores import CYCLES, FAULTS, samples_of
@@ -109,6 +109,18 @@ def test_counts():
     counts = samples_of(arrays, absent={"addr >> 12": [0, 0, 1]})
     assert counts.top("addr >> 12", weight=None) == [(2, 9), (1, 5), (None, 1)]
     assert counts.where("count > 1 and not overflow").top("addr >> 12") == [(1, 50), (2, 9)]
+
+
+@pytest.mark.parametrize("name", ["tid", "time", "comm"])
+def test_counts_by_stack_do_not_pass_off_one_sample_as_all(name):
+    arrays = {"pid": [1], "tid": [2], "time": [3], "callchain": [[7]], "count": [5], "overflow": [0]}
+    counts = samples_of(arrays, columns=["stack", "count", "overflow"])
+    assert counts.top("pid", weight=None) == [(1, 5)]
+    with pytest.raises(UnknownName, match=f"`{name}` is not a key"):
+        counts.where("pid == 1").top(name, weight=None)
+    with pytest.raises(FilterError, match="Add it to count_by"):
+        counts.where("comm == 'a'" if name == "comm" else name)
+    assert samples_of(arrays, columns=["stack", "tid", "count"]).top("tid", weight=None) == [(2, 5)]
 
 
 def test_concatenation_marks_what_one_batch_lacks():
