@@ -15,6 +15,7 @@ class Row:
     """A sample's columns, as `row.addr`, `row.ibs.dc_miss` or `row["addr >> 12"]`. What it lacks is None."""
 
     __slots__ = ("_places", "_values")
+    __iter__ = None  # or Python would iterate by asking for row[0]
 
     def __init__(self, places: Mapping[str, int], values: Sequence[Any]) -> None:
         self._places = places
@@ -24,6 +25,9 @@ class Row:
         if name not in self._places:
             raise UnknownName(self._unknown(str(name)))
         return self._values[self._places[name]]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -95,8 +95,9 @@ class Samples:
             raise UsageError(
                 f"a column is chosen by name, not by {type(name).__name__}. To choose samples, use where()."
             )
+        name = self._resolve(name, expression)
         if name not in self._read:
-            self._read[name] = read_column(self._store, self._history, self._resolve(name, expression))
+            self._read[name] = read_column(self._store, self._history, name)
         return self._read[name]
 
     def _resolve(self, name: str, expression: bool) -> str:

@@ -72,6 +72,19 @@ def test_rows(samples):
     assert sum(row.ip for row in samples_of({"ip": range(10_000)})) == sum(range(10_000))
 
 
+def test_a_row_knows_its_columns(samples):
+    row = next(iter(samples))
+    assert "addr" in row and "ip" not in row
+    with pytest.raises(TypeError, match="not iterable"):
+        list(row)
+
+
+def test_ranking_by_an_expression_does_not_make_it_a_column(samples):
+    samples.top("addr >> 12")
+    with pytest.raises(UnknownName, match="there is no column"):
+        samples["addr >> 12"]
+
+
 def test_branches():
     rows = list(samples_of({"branches": [[(1, 2, 1 | 7 << 4), (3, 4, 2)], [], [(5, 6, 0)]]}))
     assert [row.branches for row in rows] == [
