@@ -106,17 +106,21 @@ def _token(match: re.Match[str] | None, text: str, at: int) -> Token:
 
 
 def _cgroup_path(text: str, at: int, before: list[Token]) -> Token | None:
-    """As in perf, what follows `cgroup ==` is a path without quotes, unless it is a number or a field."""
+    """As in perf, what follows `cgroup ==` is a path without quotes, unless it can be an id."""
     if len(before) < 2 or before[-2][:2] != ("name", "cgroup") or before[-1].kind not in ("==", "!="):
         return None
     match, word = _PATH.match(text, at), _WORD.match(text, at)
     if not match or text[at] in _CURES:
         return None
-    if word and (
-        _NUMBER.fullmatch(word[1].lower()) or find_field(word[1]) or text.startswith("(", word.end())
-    ):
+    if word and (_may_be_an_id(word[1]) or text.startswith("(", word.end())):
         return None
     path = match[0]
     unopened = path.count(")") - path.count("(")
     path = path[: max(len(path.rstrip(")")), len(path) - unopened)]
     return Token("string", path, Span(at, at + len(path))) if path else None
+
+
+def _may_be_an_id(word: str) -> bool:
+    """A narrower field cannot hold one, so `user` and `kernel` are paths, as they are to perf."""
+    field = find_field(word)
+    return field.dtype == "uint64" if field else _NUMBER.fullmatch(word.lower()) is not None

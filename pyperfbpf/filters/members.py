@@ -83,7 +83,12 @@ class Members:
         regions: list[tree.Region] = []
         computed: list[Syntax] = []
         for item, source in self._items(node):
-            member = self._member(item, source, subject, signed)
+            if isinstance(item, str):
+                if subject != "cgroup":
+                    raise stray_string(source.span)
+                intervals += ((i, i + 1) for i in scope.cgroup_ids(self._scope, item, source.span))
+                continue
+            member = self._member(item, subject, signed)
             if isinstance(member, int | range):
                 start, stop = (member, member + 1) if isinstance(member, int) else (member.start, member.stop)
                 if start < 0 and not signed:
@@ -98,15 +103,11 @@ class Members:
         return regions, computed
 
     def _member(
-        self, item: _Item, source: Syntax, subject: str, signed: bool
+        self, item: Syntax | int | range, subject: str, signed: bool
     ) -> int | range | tree.Region | None:
         """What a member stands for; None if that differs from sample to sample."""
         if isinstance(item, int | range):
             return item
-        if isinstance(item, str):
-            if subject != "cgroup":
-                raise stray_string(source.span)
-            return scope.cgroup_id(self._scope, item, source.span)
         if isinstance(item, syntax.Call) and item.function.name in ("symbol", "mapping"):
             return self._named_region(item)
         if not isinstance(item, syntax.Interval):

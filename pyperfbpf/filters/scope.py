@@ -54,6 +54,8 @@ class Scope:
     #: Offline only: the names of the events, and numeric columns that are no fields.
     events: Sequence[str] = ()
     columns: Sequence[str] = ()
+    #: Offline only: the ids of all the cgroups that have had the same path as this one.
+    namesakes: Callable[[int], Sequence[int]] = lambda cgroup: (cgroup,)
 
 
 def require(scope: Scope, name: str, span: Span) -> None:
@@ -68,11 +70,11 @@ def require_region(scope: Scope, region: Symbols | Mappings, span: Span) -> None
         raise Fault.saying(span, str(error)) from None
 
 
-def cgroup_id(scope: Scope, path: str, span: Span) -> int:
+def cgroup_ids(scope: Scope, path: str, span: Span) -> Sequence[int]:
     if not path or "\0" in path:
         raise Fault(span, "this is not the path of a cgroup")
     try:
-        return scope.cgroup_id(path)
+        return scope.namesakes(scope.cgroup_id(path))
     except Error as error:
         raise Fault.saying(span, str(error)) from None
 

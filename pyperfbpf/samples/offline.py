@@ -49,6 +49,7 @@ def scope_of(store: Store, history: History, *, buffers: bool = False) -> Scope:
         value_bits=_value_bits(store),
         events=[event.name for event in store.events],
         columns=[name for name in ("count", "overflow") if name in store.arrays],
+        namesakes=partial(_namesakes, history),
     )
 
 
@@ -114,3 +115,9 @@ def _cgroup_id(store: Store, history: History, path: str) -> int:
         cure = suggest(name[:256], history.cgroups.values()) or "Compare `cgroup` with an id instead."
         raise UnknownName(f"the recording names no cgroup `{printable(name[:256])}`\n{cure}")
     return ids[-1]
+
+
+def _namesakes(history: History, cgroup: int) -> list[int]:
+    """A service that restarts gets a new cgroup at the same path."""
+    path = history.cgroups.get(cgroup)
+    return [other for other, known in history.cgroups.items() if known == path] or [cgroup]

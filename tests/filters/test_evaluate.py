@@ -136,6 +136,19 @@ def test_events_by_name():
         samples.where("event == 'cycle'")
 
 
+def test_a_cgroup_that_was_made_again_keeps_its_path():
+    samples = numbered(cgroup=[7, 8, 9])
+    samples._history.cgroups.update({7: "/web", 8: "/db", 9: "/web"})
+    assert (kept(samples, "cgroup == /web"), kept(samples, "cgroup != /web")) == ([0, 2], [1])
+
+
+@pytest.mark.parametrize("name", ["user", "kernel", "stack"])
+def test_a_cgroup_may_be_named_like_a_field(name):
+    samples = numbered(cgroup=[7, 8], misc=[1, 2])
+    samples._history.cgroups[8] = f"/{name}"
+    assert kept(samples, f"cgroup == {name}") == [1]
+
+
 def test_cgroups_by_their_recorded_paths():
     samples = numbered(cgroup=[7, 8])
     samples._history.cgroups.update({7: "/jobs", 8: "/jobs/one"})
