@@ -17,7 +17,7 @@ from pyperfbpf.filters.bounds import Bounds
 from pyperfbpf.symbols import chains
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.regions import in_mappings, in_symbols
-from pyperfbpf.symbols.spaces import all_spaces
+from pyperfbpf.symbols.spaces import all_spaces, code_spaces
 from pyperfbpf.symbols.unwind import unwind
 
 _ITEMS = 1 << 22  # frames or branches at a time
@@ -59,13 +59,19 @@ class Regions:
             end = "source" if node.sequence == "branch.from" else "target"
             found, unknown = self._search(node.region, store, "branches", partial(_branch_ends, end))
             return Verdict.unless(found, either(unknown, absent(store, "branches")))
-        # Samples share few stacks, so each is searched once for each state of its process.
+        # Samples share few stacks, so each is searched once.
         store = unwind(store, self.history)
-        states = chains.states_of(store, self.history.derived(all_spaces))
-        ids, firsts = chains.distinct(store.ragged("callchain"), states)
+        ids, firsts = chains.distinct(store.ragged("callchain"), self._states(node.region, store))
         call_sites = partial(_call_sites, chains.frame_limit(store))
         found, unknown = self._search(node.region, store.take(firsts), "callchain", call_sites)
         return Verdict.unless(found[ids], either(unknown[ids], absent(store, "callchain")))
+
+    def _states(self, region: tree.Region, store: Store) -> Array:
+        """What, besides its addresses, decides a stack's answer. Mappings of data change all the time."""
+        if isinstance(region, tree.Ranges):
+            return np.zeros(store.length, np.int64)
+        spaces = code_spaces if isinstance(region, tree.Symbols) else all_spaces
+        return chains.states_of(store, self.history.derived(spaces))
 
     def _search(
         self,

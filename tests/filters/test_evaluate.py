@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 from pyperfbpf.errors import FilterError
+from pyperfbpf.filters import tree
+from pyperfbpf.filters.evaluate import matches
+from pyperfbpf.filters.regions import Regions
+from pyperfbpf.perf.sideband import Mmap
 from tests.fields.stores import CYCLES, FAULTS, samples_of
 from tests.filters.expressions import EDGES, Generator
 
@@ -192,3 +196,18 @@ def test_a_stack_that_could_not_be_unwound_to_its_end_is_cut_off():
     samples = numbered(callchain=[[USER, 7, 8], [USER, 7, 8, USER], [USER, 100, USER]])
     assert kept(samples, "stack has {100}") == [2]
     assert kept(samples, "not stack has {100}") == [0]
+
+
+@pytest.mark.parametrize("region", [tree.Ranges((7, 8)), tree.Symbols("parse")])
+def test_a_stack_is_searched_once_however_often_data_is_mapped(region, monkeypatch):
+    samples = samples_of({"pid": [1] * 100, "time": range(100), "callchain": [[7, 9]] * 100})
+    samples._history.add(Mmap(time, 1, 1, time + 1 << 12, 4096, 0, "//anon", 3) for time in range(100))
+    searched, contains = [], Regions.contains
+
+    def counting(self, region, values, *rest):
+        searched.extend(values.tolist())
+        return contains(self, region, values, *rest)
+
+    monkeypatch.setattr(Regions, "contains", counting)
+    matches(tree.Has("stack", region), samples._store, samples._history)
+    assert searched == [7, 8]
