@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from pyperfbpf.symbols.spaces import Spaces
 
 _LINE = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) +(?:0x)?([0-9a-fA-F]{1,16}) +(.+?)\r?\n", re.MULTILINE)
 MODULE = "[jit]"
+_MAPS_KEPT = 16
 _CLOCK_SLACK = 0.1  # seconds by which a file's stamp may lag
 
 
@@ -38,17 +40,23 @@ class JitMap:
         return self._spaces.find(np.full(len(addresses), len(self.entries) - 1), addresses)
 
 
-def generated_names(history: History, pid: int, maker: int, addresses: Array) -> list[str | None]:
-    """A forked child runs code that only the map of the process that mapped it, `maker`, lists."""
-    names: list[str | None] = [None] * len(addresses)
-    for owner in dict.fromkeys((pid, maker)):
-        if None in names:
-            jit = JitMap(history, owner)
-            found = jit.find(addresses).tolist()
-            names = [
-                n or (jit.entries[i].path if i >= 0 else None) for n, i in zip(names, found, strict=True)
-            ]
-    return names
+class GeneratedNames:
+    """Made anew for each question, as maps grow. Within one, a map that many children share is read once."""
+
+    def __init__(self, history: History) -> None:
+        self._map_of = lru_cache(maxsize=_MAPS_KEPT)(partial(JitMap, history))
+
+    def at(self, pid: int, maker: int, addresses: Array) -> list[str | None]:
+        """A forked child runs code that only the map of the process that mapped it, `maker`, lists."""
+        names: list[str | None] = [None] * len(addresses)
+        for owner in dict.fromkeys((pid, maker)):
+            if None in names:
+                jit = self._map_of(owner)
+                found = jit.find(addresses).tolist()
+                names = [
+                    n or (jit.entries[i].path if i >= 0 else None) for n, i in zip(names, found, strict=True)
+                ]
+        return names
 
 
 def is_python(history: History, pid: int) -> bool:

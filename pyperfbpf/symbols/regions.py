@@ -183,10 +183,10 @@ def _in_generated(
     makers = np.array(
         [*(m.pid if m and files.may_be_generated(m.path) else 0 for m in code.mappings), 0], "u8"
     )
-    rows = np.flatnonzero(makers[changes])
+    rows, jit_names = np.flatnonzero(makers[changes]), jit.GeneratedNames(history)
     for pair, members in groups(pid[rows].astype(np.uint64) << np.uint64(32) | makers[changes[rows]]):
         distinct, which = np.unique(address[rows[members]], return_inverse=True)
-        names = jit.generated_names(history, pair >> 32, pair & 0xFFFFFFFF, distinct)
+        names = jit_names.at(pair >> 32, pair & 0xFFFFFFFF, distinct)
         inside[rows[members]] = np.array([name is not None and matches(name) for name in names])[which]
     return inside
 

@@ -142,7 +142,8 @@ def _name_sites(
     for binary, parts in in_binaries.items():
         in_file = np.concatenate([addresses[members] - np.uint64(bias) for members, bias in parts])
         yield np.concatenate([members for members, _ in parts]), binary.path, binary.places(in_file, lines)
+    jit_names = jit.GeneratedNames(history)
     for (pid, maker), pieces in generated.items():
         members = np.concatenate(pieces)
-        names = jit.generated_names(history, pid, maker, addresses[members])
+        names = jit_names.at(pid, maker, addresses[members])
         yield members, jit.MODULE, [[(name, None, None)] for name in names]

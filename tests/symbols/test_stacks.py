@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from pyperfbpf.perf.sideband import Fork, Mmap
+from pyperfbpf.symbols import jit
+from tests.fields.stores import samples_of
 from tests.support import ROOT
 from tests.symbols.places import functions, only_stack, places, plugin, record, stacks
 
@@ -93,3 +96,19 @@ def test_odd_paths(tmp_path, name):
     samples = record(program, 3, "parse")
     assert functions(samples) == {"parse_header": 3}
     assert samples.top("module", weight=None) == [(str(program), 3)]
+
+
+def test_children_share_one_reading_of_their_parents_map(monkeypatch):
+    children, reads = range(2, 52), []
+
+    def read(history, pid):
+        reads.append(pid)
+        return b"1000 100 made\n" if pid == 1 else b""
+
+    monkeypatch.setattr(jit, "_read", read)
+    samples = samples_of({"pid": children, "ip": [0x1010] * len(children)})
+    samples._history.add(
+        [Mmap(1, 1, 1, 0x1000, 4096, 0, "//anon", 5), *(Fork(2, c, c, 1, 1) for c in children)]
+    )
+    assert samples.top("symbol", weight=None) == [("made", 50)]
+    assert reads.count(1) == 1
