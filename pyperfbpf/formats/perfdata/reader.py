@@ -19,6 +19,7 @@ from pyperfbpf.formats.perfdata.extension import Outcome, read_extension
 from pyperfbpf.formats.perfdata.features import KNOWN, Feature
 from pyperfbpf.formats.perfdata.header import FILE_HEADER, PIPE_HEADER, SECTION, Parts, Section, header_size
 from pyperfbpf.formats.perfdata.stream import RecordStream
+from pyperfbpf.perf.sideband import Comm, Fork, Mmap, Sideband
 from pyperfbpf.samples.offline import refusal
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.history import History
@@ -166,7 +167,7 @@ class _Reader:
         store = contents.store(self._end)
         history = History(store.machine)
         history.written = (ours and ours.recorded) or self._written
-        history.add(contents.sideband)
+        history.add(contents.sideband if "time" in store.arrays else _after_their_forks(contents.sideband))
         history.add_build_ids(contents.features.build_ids)
         outcome = self._outcome or Outcome(contents.stats(store.length))
         stats = outcome.stats
@@ -187,6 +188,17 @@ def _spool(start: bytes, pipe: io.BufferedIOBase, stack: ExitStack) -> io.Buffer
     shutil.copyfileobj(pipe, file)
     file.flush()
     return file
+
+
+def _after_their_forks(records: list[Sideband]) -> list[Sideband]:
+    """Under `--no-timestamp` only forks and exits have times, so a fork would undo all that its child did."""
+    births = {record.tid: record.time for record in records if isinstance(record, Fork) and record.time}
+    return [
+        record._replace(time=min(births[record.tid] + 1, 2**64 - 1))
+        if isinstance(record, Mmap | Comm) and not record.time and record.tid in births
+        else record
+        for record in records
+    ]
 
 
 def _listed_columns(store: Store, listed: list[str]) -> list[str]:

@@ -190,3 +190,14 @@ def test_a_filtered_recording_is_a_recording(tmp_path):
     assert few.top("symbol") == [("touch_few", 100)]
     assert few.stats.kept == few.stats.delivered == 100
     assert (np.diff(few["addr"]) == os.sysconf("SC_PAGESIZE")).all()
+
+
+def test_a_child_keeps_its_names_without_timestamps(tmp_path):
+    # Without times, only the records of one CPU are in order.
+    shell = ["taskset", "-c", min(os.sched_getaffinity(0)), "sh", "-c", f"{workload('two_touchers.c')} 20; :"]
+    recording = load(perf_record(tmp_path / "perf.data", *FAULTS, "--no-timestamp", *shell))
+    assert "time" not in recording.columns
+    recording.save(tmp_path / "copy.data")
+    for one in (recording, load(tmp_path / "copy.data")):
+        assert touchers(one) == {"touch_many": 6000, "touch_few": 2000}
+        assert one.top("comm", 1)[0][0] == "two_touchers"
