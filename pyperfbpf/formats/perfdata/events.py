@@ -94,10 +94,8 @@ class Demultiplexer:
         if not self._periods.any():
             return
         events, stated = samples.arrays.get("event"), samples.arrays.get("period")
-        if isinstance(events, np.ndarray):
-            fixed = self._periods[events]
-        else:
-            fixed = np.full(samples.length, self._periods[0])
+        periods = self._periods
+        fixed = periods[events] if isinstance(events, np.ndarray) else np.full(samples.length, periods[0])
         if not isinstance(stated, np.ndarray):
             samples.arrays["period"] = fixed
             if not self._periods.all():
