@@ -61,6 +61,11 @@ def only_from_event(event: Event, arch: str) -> Sample:
     """The fields that a program can read only if the sampling event has them in its sample_type."""
     if event.kind != "hardware":
         return PREPARED
-    # On x86 a precise sample's registers are not the interrupt's, and its driver alone has those to unwind from.
-    precise = arch == "x86_64" and (event.ibs or event.variants[0].attr.precise)
-    return PREPARED | _OF_A_PMU | Sample.ADDR | (Sample.REGS_INTR | Sample.CALLCHAIN if precise else 0)
+    # Only the driver has the interrupt's registers, to unwind from.
+    of_the_driver = Sample.REGS_INTR | Sample.CALLCHAIN if is_exact(event, arch) else 0
+    return PREPARED | _OF_A_PMU | Sample.ADDR | of_the_driver
+
+
+def is_exact(event: Event, arch: str) -> bool:
+    """Whether PEBS or IBS records the sampled instruction, so that its registers are not the interrupt's."""
+    return arch == "x86_64" and bool(event.ibs or event.variants[0].attr.precise)

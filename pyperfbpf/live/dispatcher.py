@@ -24,7 +24,7 @@ from pyperfbpf.filters.kernel.linker import link, split_routines
 from pyperfbpf.filters.kernel.places import Places
 from pyperfbpf.filters.kernel.program import COUNTS, CPUS, Route, generate
 from pyperfbpf.live import features
-from pyperfbpf.live.availability import only_from_event
+from pyperfbpf.live.availability import is_exact
 from pyperfbpf.live.counting import count_table
 from pyperfbpf.live.options import Options
 from pyperfbpf.live.plan import Plan
@@ -152,7 +152,7 @@ def _only_mode(excluded: int) -> int:
 
 def _check_unwinding(program: Program, plan: Plan) -> None:
     """The kernel makes this check when a program is attached, but not when it is called."""
-    precise = only_from_event(plan.event, plan.conditions.arch) & Sample.CALLCHAIN
+    precise = is_exact(plan.event, plan.conditions.arch)
     unwinds = any(
         opcode == CALL and not registers and helper in _UNWINDING_HELPERS
         for opcode, registers, _, helper in INSTRUCTION.iter_unpack(program._instructions())

@@ -11,7 +11,7 @@ from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.table import FIELDS, REGISTERS
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.program import Action, Route
-from pyperfbpf.live.availability import PREPARED, fields_read, only_from_event, sample_bits
+from pyperfbpf.live.availability import PREPARED, fields_read, is_exact, only_from_event, sample_bits
 from pyperfbpf.live.options import Options
 from pyperfbpf.live.request import DEFAULT_COLUMNS, Request
 from pyperfbpf.perf.attr import Attr, Flag, Type
@@ -98,6 +98,11 @@ def make_plan(event: Event, options: Options, request: Request, conditions: Cond
     registers = _register_mask([*request.columns, *(n for t in trees for n in fields_read(t))])
     if sampling.sample_type & Sample.REGS_INTR:
         sampling = replace(sampling, sample_regs_intr=registers)
+    if event.ibs and sampling.sample_type & Sample.DATA_PAGE_SIZE:
+        # The kernel finds the page by the address, which this driver gives only when asked for it by name.
+        sampling = replace(sampling, sample_type=sampling.sample_type | Sample.ADDR)
+    if route is not Route.PLAIN and is_exact(event, conditions.arch) and not event.ibs:
+        sampling = _for_pebs(sampling, described)
     if sampling.sample_type & Sample.BRANCH_STACK:
         sampling = replace(sampling, branch_sample_type=_ANY_BRANCH)
         described = replace(described, branch_sample_type=_ANY_BRANCH)
@@ -199,6 +204,17 @@ def _with_columns(attr: Attr, stored: Mapping[str, tree.Value], options: Options
         ),
         sample_stack_user=_STACK_COPY,
     )
+
+
+def _for_pebs(sampling: Attr, described: Attr) -> Attr:
+    """Undoes two savings that Intel's driver makes for an event that asks for as little as ours."""
+    # With a fixed period it would buffer records, and run the program for only the last of each batch. It
+    # cannot if each needs a time on our clock (intel_pmu_large_pebs_flags).
+    bits = 0 if sampling.flags & Flag.FREQ else Sample.TIME
+    # It would pair the instruction's address with the registers of the later interrupt, which do not unwind.
+    registers = sampling.sample_regs_intr | described.sample_regs_user
+    bits |= Sample.REGS_INTR if registers else 0
+    return replace(sampling, sample_type=sampling.sample_type | bits, sample_regs_intr=registers)
 
 
 def _register_mask(names: Iterable[str]) -> int:

@@ -9,7 +9,7 @@ from pyperfbpf.live.options import check_options
 from pyperfbpf.live.place import Place
 from pyperfbpf.live.plan import Conditions, make_plan
 from pyperfbpf.live.request import Checker
-from pyperfbpf.perf.attr import Attr, Type
+from pyperfbpf.perf.attr import Attr, Flag, Type
 from pyperfbpf.perf.events import Event, Variant, parse_event
 
 LOADS = Attr(Type.RAW, 0x1CD, precise=2)
@@ -21,6 +21,7 @@ HYBRID = Event(
         Variant(Attr(10, 0x5D0, precise=2), frozenset({1})),
     ),
 )
+IBS_OP = Event("ibs_op//", "ibs_op", (Variant(Attr(11)),), ibs="op")
 
 
 def plan(event, **given):
@@ -57,3 +58,24 @@ def test_a_precise_event_supplies_its_own_fields_and_stack():
 
 def test_the_helper_event_is_only_for_data_sources():
     assert plan(HYBRID, where="weight > 100").event.variants[0].leader is None
+
+
+@pytest.mark.parametrize("given", [{"where": "weight > 100"}, {"count_by": ["ip"]}, {}])
+def test_pebs_with_a_fixed_period_cannot_buffer_records_past_the_program(given):
+    """Linux 6.12's intel_pmu_large_pebs_flags rules buffering out for a time on a chosen clock."""
+    for variant in plan(HYBRID, period=1000, **given).event.variants:
+        assert variant.attr.sample_type & Sample.TIME
+        assert variant.attr.flags & Flag.USE_CLOCKID
+
+
+def test_pebs_records_the_registers_that_dwarf_unwinds_from():
+    made = plan(HYBRID, where="weight > 100", stacks="dwarf")
+    attr = made.event.variants[0].attr
+    assert attr.sample_type & Sample.REGS_INTR
+    assert attr.sample_regs_intr == made.carrier.sample_regs_user != 0
+
+
+@pytest.mark.parametrize("where", [None, "user"])
+def test_ibs_is_asked_for_the_address_whose_page_size_is_wanted(where):
+    """Linux 6.12's perf_ibs_parse_ld_st_data sets `addr` under no other bit."""
+    assert plan(IBS_OP, where=where, fields=["data_pgsz"]).event.variants[0].attr.sample_type & Sample.ADDR
