@@ -6,19 +6,19 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from pyperfbpf.errors import EventError, UnsupportedError, UsageError, printable
+from pyperfbpf.errors import UnsupportedError, UsageError, printable
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.table import FIELDS, REGISTERS
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.program import Action, Route
 from pyperfbpf.live.availability import PREPARED, fields_read, is_exact, only_from_event, sample_bits
 from pyperfbpf.live.options import Options
+from pyperfbpf.live.rate import choose_rate
 from pyperfbpf.live.request import DEFAULT_COLUMNS, Request
 from pyperfbpf.perf.attr import Attr, Flag, Type
 from pyperfbpf.perf.events import Event, Variant
 from pyperfbpf.perf.syscall import FORMAT_LOST
 
-DEFAULT_FREQUENCY = 999
 LEVELS = Flag.EXCLUDE_USER | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
 
 _BPF_OUTPUT, _DUMMY = 10, 9
@@ -27,8 +27,6 @@ _OF_THE_OUTPUT_EVENT = ("ip", "pid", "tid", "cpu", "misc")
 _MAX_SLOTS = 64
 _STACK_COPY = 32 << 10
 _ANY_BRANCH = 1 << 3
-_SHORTEST_TIMER = 10_000  # ns: the kernel silently lengthens a clock's period to this
-_IBS_STEP, _SHORTEST_IBS = 16, {"op": 0x90, "fetch": 0x10}
 _SIDEBAND = (
     Flag.MMAP | Flag.MMAP2 | Flag.BUILD_ID | Flag.COMM | Flag.COMM_EXEC | Flag.TASK | Flag.SAMPLE_ID_ALL
 )
@@ -84,7 +82,8 @@ def make_plan(event: Event, options: Options, request: Request, conditions: Cond
     needed = sample_bits([*request.columns, *request.keys, *(n for t in trees for n in fields_read(t))])
     own = only_from_event(event, conditions.arch)
     route = _route(event, options, request, conditions, stored)
-    rate, notices = _rate(event, options)
+    number, is_frequency, notices = choose_rate(event, options, conditions.arch)
+    rate = replace(quiet_attr(flags=Flag.FREQ if is_frequency else 0), period=number)
 
     described = _with_columns(rate, stored, options, conditions.arch)
     if route is Route.PLAIN:
@@ -158,32 +157,6 @@ def _route(
     stand_in = conditions.whole_cpus or (event.ibs and event.variants[0].attr.flags & LEVELS)
     rejects = request.where.tree or options.gate or options.program or stand_in or conditions.contested
     return Route.OUTPUT if rejects or only_ours else Route.PLAIN
-
-
-def _rate(event: Event, options: Options) -> tuple[Attr, tuple[str, ...]]:
-    period, frequency = options.period, options.frequency
-    if event.period or event.frequency:
-        if (period or frequency) and (period, frequency) != (event.period, event.frequency):
-            raise EventError(f"`{printable(event.name)}` has a rate of its own. Give only one.")
-        period, frequency = event.period, event.frequency
-    if not period and not frequency and event.kind == "breakpoint":
-        period = 1
-    rate = quiet_attr()
-    if not period:
-        return replace(rate, period=frequency or DEFAULT_FREQUENCY, flags=rate.flags | Flag.FREQ), ()
-    if event.kind == "clock" and period < _SHORTEST_TIMER:
-        raise EventError(
-            f"the period of {printable(event.name)} is in nanoseconds, and the kernel's shortest is "
-            f"{_SHORTEST_TIMER:,}. Give a longer one, or a frequency."
-        )
-    if event.ibs:
-        taken = max(_SHORTEST_IBS[event.ibs], (period + _IBS_STEP // 2) // _IBS_STEP * _IBS_STEP)
-        if taken != period:
-            rule = f"a multiple of {_IBS_STEP}, from {_SHORTEST_IBS[event.ibs]}"
-            return replace(rate, period=taken), (
-                f"IBS takes a period that is {rule}: using {taken}, not {period}.",
-            )
-    return replace(rate, period=period), ()
 
 
 def _with_columns(attr: Attr, stored: Mapping[str, tree.Value], options: Options, arch: str) -> Attr:

@@ -79,3 +79,13 @@ def test_pebs_records_the_registers_that_dwarf_unwinds_from():
 def test_ibs_is_asked_for_the_address_whose_page_size_is_wanted(where):
     """Linux 6.12's perf_ibs_parse_ld_st_data sets `addr` under no other bit."""
     assert plan(IBS_OP, where=where, fields=["data_pgsz"]).event.variants[0].attr.sample_type & Sample.ADDR
+
+
+@pytest.mark.parametrize(
+    "attr", [Attr(Type.HARDWARE, 4), Attr(Type.HARDWARE, 10 << 32 | 4), Attr(Type.RAW, 0xC4)]
+)
+def test_a_branch_trace_is_refused(attr):
+    event = Event("branches", "cpu", (Variant(attr),))
+    with pytest.raises(pb.EventError, match="BTS"):
+        plan(event, period=1)
+    assert plan(event, period=2).described.period == 2
