@@ -35,6 +35,11 @@ def why_not(event: Event, name: str) -> str | None:
         cure = "Only hardware events give it."
     elif field.sample & _OF_AN_ACCESS and event.kind in ("clock", "software"):
         cure = "page-faults, watchpoints and memory events such as mem-loads have a data address."
+    elif field.sample & (_MEMORY | _OF_AN_ACCESS) and event.ibs == "fetch":
+        cure = "A fetch accesses no data. Its own address and latency are among the ibs.* fields."
+    elif field.sample & (_MEMORY | _OF_AN_ACCESS) and event.kind == "hardware":
+        if not (event.ibs or attr.precise):
+            cure = "Only precise memory events measure it, such as mem-loads:pp or ibs_op//."
     return cure and f"`{name}` is not measured by {printable(event.name)}\n{cure} {_SEE}"
 
 

@@ -115,7 +115,8 @@ def settle_precision(event: Event) -> Event:
     for precise in (2, 1) if event.ibs and not event.pmu.startswith("ibs") else (3, 2, 1):
         variants = tuple(replace(v, attr=replace(v.attr, precise=precise)) for v in event.variants)
         candidate = replace(event, variants=variants, most_precise=False)
-        if not _refusal(candidate, -1 if event.ibs else 0):
+        refusal = _refusal(candidate, -1 if event.ibs else 0)
+        if not refusal or isinstance(refusal, PermissionError):  # which the real open will explain
             return candidate
     return replace(event, most_precise=False, ibs=event.ibs if event.pmu.startswith("ibs") else None)
 

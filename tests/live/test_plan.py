@@ -89,3 +89,17 @@ def test_a_branch_trace_is_refused(attr):
     with pytest.raises(pb.EventError, match="BTS"):
         plan(event, period=1)
     assert plan(event, period=2).described.period == 2
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        Event("cycles", "cpu", (Variant(Attr(Type.HARDWARE)),)),
+        Event("ibs_fetch//", "ibs_fetch", (Variant(Attr(10)),), ibs="fetch"),
+    ],
+    ids=lambda event: event.name,
+)
+@pytest.mark.parametrize("where", ["mem_lvl == l3", "weight > 100", "addr > 0"])
+def test_an_event_that_sees_no_access_refuses_its_fields(event, where):
+    with pytest.raises(pb.FilterError, match="is not measured by"):
+        plan(event, where=where)
