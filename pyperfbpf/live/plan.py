@@ -62,6 +62,14 @@ class Plan:
         asked = self.carrier.sample_type if self.action.route is Route.PLAIN else 0
         return (Sample.CALLCHAIN | Sample.TIME) & asked & ~only_from_event(self.event, self.conditions.arch)
 
+    def check_later(self, where: tree.Condition | None) -> None:
+        """Refuses a later filter that would search a call chain taken without its user frames."""
+        if self.event.variants[0].attr.flags & Flag.EXCLUDE_CALLCHAIN_USER and "stack" in fields_read(where):
+            raise UsageError(
+                'with stacks="dwarf", `stack has` can come later only if the Profiler began with a filter. '
+                'Give it one, such as where="user or kernel".'
+            )
+
 
 def quiet_attr(config: int = _DUMMY, sample_type: int = 0, flags: int = 0) -> Attr:
     """A software event on our clock."""

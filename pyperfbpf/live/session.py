@@ -133,6 +133,7 @@ class Session:
     def set_filter(self, where: str | None, params: Mapping[str, object] | None) -> None:
         job = self._job
         checked = job.checker.filter(where, params, self.plan.lacking, self.plan.late)
+        self.plan.check_later(checked.tree)
         self._dispatcher.install(checked.tree, job.checker.places)
         job.request = replace(job.request, where=checked)
 

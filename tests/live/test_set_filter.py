@@ -80,3 +80,18 @@ def test_a_short_soak():
     usage, stats = soak(2)
     assert stats.seen > 1000
     assert usage[-1][1] <= usage[2][1] + 2
+
+
+@pytest.mark.needs("host")
+def test_a_later_search_of_the_stack_is_never_left_without_user_frames():
+    memory, search = fresh_pages(5), "stack has mapping('*')"
+    with pb.Profiler("page-faults", period=1, stacks="dwarf") as profiler:
+        with pytest.raises(pb.Error, match="began with a filter"):
+            profiler.set_filter(search)
+    with pb.Profiler("page-faults", period=1, stacks="dwarf", where="user or kernel") as profiler:
+        profiler.stop()
+        profiler.read(0)
+        profiler.set_filter(f"addr in $memory and {search}", {"memory": memory})
+        profiler.start()
+        touch(memory)
+    assert len(profiler.recording()) == 5
