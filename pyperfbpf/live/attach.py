@@ -120,14 +120,17 @@ class Attacher:
     def _thread(self, tid: int, pid: int) -> None:
         # Its siblings can map code that it runs.
         siblings = threads.threads_of(pid)
-        make_room(len(siblings) * len(self.cpus))
+        make_room((len(siblings) + _DESCRIPTORS_PER_CPU) * len(self.cpus))
         for sibling in siblings:
             self.events.open_sideband(pid, sibling, Flag.INHERIT | Flag.INHERIT_THREAD)
         self.remember(snapshot(pid))
         owner = -1 if self.plan.conditions.whole_cpus else tid
         if not self.events.open_samplers(pid, owner, self._on_exec, self.cpus):
             raise _gone("thread", tid)
-        self.drain.end_on_hangup(self.events.open_sentinel(pid, tid))
+        try:
+            self.drain.end_on_hangup(self.events.open_sentinel(pid, tid))
+        except ProcessLookupError:
+            raise _gone("thread", tid) from None
 
     def _named(self, target: Named) -> None:
         if self.plan.conditions.whole_cpus:

@@ -136,3 +136,18 @@ def test_ids_are_the_callers_in_a_pid_namespace():
         print(recording.top("pid") == [(pid, 100)], recording.top("symbol"))
     """
     assert run_python(script, "unshare", "--pid", "--fork", "--mount-proc") == "True [('touch', 100)]"
+
+
+@pytest.mark.needs("host")
+def test_a_thread_has_room_for_its_descriptors_without_the_spare_ones():
+    """With more CPUs than there are spare descriptors, these cover no miscount."""
+    script = """
+        import resource
+        from pyperfbpf.live import descriptors
+        with waiting(60, 1, "linger") as process:
+            descriptors._SPARE_DESCRIPTORS = 1
+            resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+            with pb.Profiler("page-faults", pb.Thread(process.pid)):
+                print("attached")
+    """
+    assert run_python(script) == "attached"
