@@ -21,6 +21,7 @@ from pyperfbpf.live.targets import Cgroup, System, Target
 from pyperfbpf.live.watchpoint import Watchpoint, check_signal
 from pyperfbpf.perf.events import parse_event
 from pyperfbpf.perf.layout import dtype_of
+from pyperfbpf.perf.syscall import sysctl
 
 
 class Job:
@@ -67,7 +68,9 @@ class Job:
         # Probing takes a moment, so it waits until the answer matters.
         matters = sample_bits(self.request.columns) & PREPARED
         prepared = not matters or features.behaviour().prepared_sample
-        conditions = Conditions(os.uname().machine, prepared, self._whole_cpus, contested)
+        conditions = Conditions(
+            os.uname().machine, prepared, self._whole_cpus, contested, sysctl("max_stack")
+        )
         return make_plan(self._event, self.options, self.request, conditions)
 
     def describe(self) -> EventInfo:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from pyperfbpf._native import lib
 from pyperfbpf.errors import UnsupportedError, UsageError, printable
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.table import FIELDS, REGISTERS
@@ -26,6 +27,7 @@ _SECTIONS = ("raw", "branches", "callchain")
 _OF_THE_OUTPUT_EVENT = ("ip", "pid", "tid", "cpu", "misc")
 _MAX_SLOTS = 64
 _STACK_COPY = 32 << 10
+_DEEPEST = (1 << 16) - 1  # that an attr can state
 _ANY_BRANCH = 1 << 3
 _SIDEBAND = (
     Flag.MMAP | Flag.MMAP2 | Flag.BUILD_ID | Flag.COMM | Flag.COMM_EXEC | Flag.TASK | Flag.SAMPLE_ID_ALL
@@ -38,6 +40,7 @@ class Conditions:
     prepared: bool = True  # the kernel prepares a sample before the program runs
     whole_cpus: bool = False  # per-CPU events stand in for per-task ones
     contested: bool = False  # threads are being born as we attach
+    max_stack: int = lib.PPB_MAX_FRAMES  # the kernel's limit on a call chain
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,11 @@ def make_plan(event: Event, options: Options, request: Request, conditions: Cond
         action = _counting(action, request.keys)
     elif route is Route.OUTPUT:
         action = _delivering(action, stored, carrier)
+
+    # Readers tell a truncated stack by its depth. One that passes through the program has its limit too.
+    depth = min(conditions.max_stack, lib.PPB_MAX_FRAMES if "callchain" in action.sections else _DEEPEST)
+    if depth != lib.PPB_MAX_FRAMES:
+        described = replace(described, sample_max_stack=depth)
 
     first = event.variants[0].attr
     variants = tuple(_variant(variant, sampling, event) for variant in event.variants)

@@ -20,7 +20,7 @@ from pyperfbpf.perf.attr import Attr, Flag, Type
 from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.events import BP_EXECUTE, BP_READ, NO_PMU, Event
 from pyperfbpf.perf.pmus import core_pmus, find_pmus
-from pyperfbpf.perf.syscall import PID_CGROUP, open_event
+from pyperfbpf.perf.syscall import PID_CGROUP, open_event, sysctl
 
 _CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
 _LEVELS = Flag.EXCLUDE_USER | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
@@ -67,9 +67,9 @@ def explain(error: OSError, event: Event, attr: Attr, pid: int, cpu: int, flags:
     if code == errno.EOVERFLOW:
         return PrivilegeError(
             f"stacks of {attr.sample_max_stack} frames are above the kernel's limit of "
-            f"{_sysctl('max_stack')}. Raise it: sysctl kernel.perf_event_max_stack={attr.sample_max_stack}"
+            f"{sysctl('max_stack')}. Raise it: sysctl kernel.perf_event_max_stack={attr.sample_max_stack}"
         )
-    if attr.flags & Flag.FREQ and attr.period > (most := _sysctl("max_sample_rate")):
+    if attr.flags & Flag.FREQ and attr.period > (most := sysctl("max_sample_rate")):
         return EventError(
             f"{attr.period} Hz is above the kernel's maximum of {most} Hz, which it lowers by itself when "
             "samples take long. Ask for less, or raise it: sysctl "
@@ -190,7 +190,7 @@ def _permission(attr: Attr) -> str:
         )
     if attr.type == Type.BREAKPOINT and attr.config1 >> 63 and not is_admin:
         return "a breakpoint on a kernel address needs CAP_SYS_ADMIN. Run as root."
-    level = _sysctl("paranoid")
+    level = sysctl("paranoid")
     if level > 2 and not is_admin:  # a level that Debian and Ubuntu add, and make their default
         return (
             f"kernel.perf_event_paranoid is {level}, at which only CAP_SYS_ADMIN may sample. Run as root; or "
@@ -201,7 +201,3 @@ def _permission(attr: Attr) -> str:
     if int(status.get("Seccomp", 0)):
         return "a seccomp filter, such as a container's, seems to forbid perf_event_open. Allow that call."
     return "we have the capability, so SELinux, AppArmor or kernel lockdown forbids it. See `dmesg`."
-
-
-def _sysctl(name: str) -> int:
-    return int(Path(f"/proc/sys/kernel/perf_event_{name}").read_text())

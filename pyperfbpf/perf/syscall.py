@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import struct
+from pathlib import Path
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.perf.attr import Attr
@@ -55,3 +56,8 @@ def read_count(fd: int) -> tuple[int, int]:
     """(events counted, records lost) of an event whose read_format is FORMAT_LOST alone."""
     count, lost = struct.unpack("QQ", os.read(fd, 16))
     return count, lost
+
+
+def sysctl(name: str) -> int:
+    """The kernel.perf_event_NAME setting."""
+    return int(Path(f"/proc/sys/kernel/perf_event_{name}").read_text())

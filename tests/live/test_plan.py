@@ -24,10 +24,13 @@ HYBRID = Event(
 IBS_OP = Event("ibs_op//", "ibs_op", (Variant(Attr(11)),), ibs="op")
 
 
-def plan(event, **given):
+def plan(event, max_stack=127, **given):
     options = check_options(given)
     return make_plan(
-        event, options, Checker(event, Place(pb.Process())).request(options), Conditions("x86_64")
+        event,
+        options,
+        Checker(event, Place(pb.Process())).request(options),
+        Conditions("x86_64", max_stack=max_stack),
     )
 
 
@@ -103,3 +106,15 @@ def test_a_branch_trace_is_refused(attr):
 def test_an_event_that_sees_no_access_refuses_its_fields(event, where):
     with pytest.raises(pb.FilterError, match="is not measured by"):
         plan(event, where=where)
+
+
+@pytest.mark.parametrize(
+    ("max_stack", "given", "depth"),
+    [
+        (32, {"stacks": True}, 32),
+        (1024, {"stacks": True, "where": "user"}, 1024),
+        (1024, {"count_by": ["stack"]}, 127),
+    ],
+)
+def test_a_recording_says_where_its_stacks_are_cut(max_stack, given, depth):
+    assert (plan(parse_event("page-faults"), max_stack, **given).described.sample_max_stack or 127) == depth
