@@ -37,6 +37,8 @@ def why_not(event: Event, name: str) -> str | None:
         cure = "page-faults, watchpoints and memory events such as mem-loads have a data address."
     elif field.sample & (_MEMORY | _OF_AN_ACCESS) and event.ibs == "fetch":
         cure = "A fetch accesses no data. Its own address and latency are among the ibs.* fields."
+    elif name == "weight3" and event.ibs:  # the driver leaves it uninitialised
+        cure = "IBS has two weights: `weight`, a load's latency, and `weight2`, from tagging to retirement."
     elif field.sample & (_MEMORY | _OF_AN_ACCESS) and event.kind == "hardware":
         if not (event.ibs or attr.precise):
             cure = "Only precise memory events measure it, such as mem-loads:pp or ibs_op//."

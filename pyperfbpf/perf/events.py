@@ -151,6 +151,8 @@ def _named_event(spelling: Spelling, terms: Terms, sysfs: Path) -> Event:
     ibs = _IBS.get(first.name) if first else None
     if (precise or most_precise) and "ibs_op" in pmus and (attr.type, attr.config) in _FORWARDED_TO_IBS:
         ibs = "op"
+    if ibs and set(modifiers) & set(_LEVELS) == {"h"}:
+        raise EventError("IBS samples user and kernel mode, and has no hypervisor mode. Leave out the `h`.")
     variants = tuple(_variant(pmu, attr, modifiers, ibs) for pmu, attr in found)
     return Event(name, first.name if first else "cpu", variants, most_precise, ibs=ibs)
 

@@ -118,3 +118,8 @@ def test_an_event_that_sees_no_access_refuses_its_fields(event, where):
 )
 def test_a_recording_says_where_its_stacks_are_cut(max_stack, given, depth):
     assert (plan(parse_event("page-faults"), max_stack, **given).described.sample_max_stack or 127) == depth
+
+
+def test_ibs_has_no_third_weight():
+    with pytest.raises(pb.Error, match="IBS has two weights"):
+        plan(IBS_OP, fields=["weight3"])

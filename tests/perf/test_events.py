@@ -275,3 +275,8 @@ def test_cpu_lists():
     for bad in ("", "a", "1,", "-1", "3-1", "0-99999999999"):
         with pytest.raises(TargetError):
             parse_cpus(bad)
+
+
+def test_ibs_has_no_hypervisor_mode(tmp_path):
+    with pytest.raises(EventError, match="hypervisor"):
+        parse_event("ibs_op//h", lay_out("zen4", tmp_path))
