@@ -165,22 +165,14 @@ class RawMap:
         values = np.frombuffer(bytearray().join(found.values()), np.uint8)
         return keys.reshape(len(found), self.key_size), values.reshape(len(found), self.copies * self.stride)
 
-    def mmap(self) -> mmap.mmap:
-        """The memory of an array made with MMAPABLE. It holds a descriptor of its own until it is closed."""
-        with self.handle as fd:
-            return mmap.mmap(fd, self._mapped_size())
-
     def memory(self) -> Any:
-        """The same as a buffer with no descriptor, which stays mapped while anything refers to it."""
-        size = self._mapped_size()
+        """The memory of an array made with MMAPABLE, which stays mapped while anything refers to it."""
+        size = self.entries * (-(-self.value_size // 8) * 8)
         with self.handle as fd:
             address = lib.mmap(ffi.NULL, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, fd, 0)
         if address == ffi.cast("void *", -1):
             raise failure(f"map the memory of {self.what}", ffi.errno)
         return ffi.buffer(ffi.gc(address, lambda mapped: lib.munmap(mapped, size)), size)
-
-    def _mapped_size(self) -> int:
-        return self.entries * (-(-self.value_size // 8) * 8)
 
     def _sized(self, data: bytes, size: int) -> bytes:
         if len(data) != size:

@@ -19,6 +19,7 @@ from pyperfbpf.live.pump import THREAD_NAME as PUMP_NAME
 from pyperfbpf.live.targets import Cgroup, Command, Process, System, Thread
 from pyperfbpf.perf.attr import Flag
 from pyperfbpf.perf.cgroups import cgroup_folder
+from pyperfbpf.perf.cpus import not_online
 from pyperfbpf.perf.drain import THREAD_NAME as DRAIN_NAME
 from pyperfbpf.perf.drain import Drain
 from pyperfbpf.perf.sideband import Sideband
@@ -154,10 +155,8 @@ class Attacher:
             self.stack.callback(os.close, folder)
             self.events.open_samplers(None, folder, 0, self.cpus, PID_CGROUP)
         else:
-            for cpu in sorted({*(target._cpus or ())} - {*self.cpus}):
-                raise TargetError(
-                    f"CPU {cpu} is offline or does not exist. See /sys/devices/system/cpu/online."
-                )
+            if offline := {*(target._cpus or ())} - {*self.cpus}:
+                raise not_online(min(offline))
             self.events.open_samplers(None, -1, 0, target._cpus or self.cpus)
         for pid in threads.processes():
             self.remember(snapshot(pid))

@@ -23,7 +23,7 @@ from pyperfbpf.perf.events import Event, breakpoint_event, parse_event
 from pyperfbpf.perf.explain import explain
 
 OBJECTS = Path(__file__).parent.parent
-USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
+_USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
 
 #: Each feature, and the first kernel with it.
 DESCRIPTIONS = {
@@ -164,7 +164,7 @@ def _answer(probe: Callable[[], bool]) -> bool | None:
 @contextmanager
 def _page_faults() -> Iterator[int]:
     """A disabled event for this thread."""
-    attr = Attr(Type.SOFTWARE, _PAGE_FAULTS, 1, Sample.TIME, syscall.FORMAT_LOST, Flag.DISABLED | USER_ONLY)
+    attr = Attr(Type.SOFTWARE, _PAGE_FAULTS, 1, Sample.TIME, syscall.FORMAT_LOST, Flag.DISABLED | _USER_ONLY)
     try:
         fd = syscall.open_event(attr, 0, -1)
     except OSError as error:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from pyperfbpf.errors import UsageError, printable
 from pyperfbpf.live.connector import Change, Connector
+from pyperfbpf.live.threads import processes
 
 _NAME_SIZE = 15  # the kernel keeps no more of a name
 
@@ -92,7 +93,7 @@ class _Follower:
             self.errors.append(error)
 
     def scan(self) -> None:
-        for pid in {*self._followed, *(int(name) for name in os.listdir("/proc") if name.isdigit())}:
+        for pid in {*self._followed, *processes()}:
             self._review(pid)
 
     def _apply(self, change: Change) -> None:

@@ -16,11 +16,9 @@ from pyperfbpf.live.availability import PREPARED, fields_read, is_exact, only_fr
 from pyperfbpf.live.options import Options
 from pyperfbpf.live.rate import choose_rate
 from pyperfbpf.live.request import DEFAULT_COLUMNS, Request
-from pyperfbpf.perf.attr import Attr, Flag, Type
+from pyperfbpf.perf.attr import LEVELS, Attr, Flag, Type
 from pyperfbpf.perf.events import Event, Variant
 from pyperfbpf.perf.syscall import FORMAT_LOST
-
-LEVELS = Flag.EXCLUDE_USER | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
 
 _BPF_OUTPUT, _DUMMY = 10, 9
 _SECTIONS = ("raw", "branches", "callchain")

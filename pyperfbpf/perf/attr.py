@@ -44,6 +44,8 @@ class Flag(enum.IntFlag):
     REMOVE_ON_EXEC = 1 << 36
 
 
+LEVELS = Flag.EXCLUDE_USER | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
+
 _LAYOUT = struct.Struct("<IIQQQQQIIQQQQIiQIHxxI4xQQ")
 _PRECISE_SHIFT = 15
 

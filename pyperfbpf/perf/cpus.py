@@ -15,6 +15,10 @@ def online_cpus() -> list[int]:
     return parse_cpus(Path("/sys/devices/system/cpu/online").read_text())
 
 
+def not_online(cpu: int) -> TargetError:
+    return TargetError(f"CPU {cpu} is offline or does not exist. See /sys/devices/system/cpu/online.")
+
+
 def parse_cpus(text: str) -> list[int]:
     """The CPUs in a list such as `0-3,8`, sorted, each once."""
     chosen = 0

@@ -16,14 +16,13 @@ from pathlib import Path
 
 from pyperfbpf.errors import Error, EventError, PrivilegeError, TargetError, UnsupportedError, printable
 from pyperfbpf.fields.bits import Sample
-from pyperfbpf.perf.attr import Attr, Flag, Type
-from pyperfbpf.perf.cpus import online_cpus
+from pyperfbpf.perf.attr import LEVELS, Attr, Flag, Type
+from pyperfbpf.perf.cpus import not_online, online_cpus
 from pyperfbpf.perf.events import BP_EXECUTE, BP_READ, NO_PMU, Event
 from pyperfbpf.perf.pmus import core_pmus, find_pmus
 from pyperfbpf.perf.syscall import PID_CGROUP, open_event, sysctl
 
 _CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
-_LEVELS = Flag.EXCLUDE_USER | Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
 _FIELDS = {
     Sample.BRANCH_STACK: "branch stacks, which need LBR, BRS or BRBE in the CPU and a hardware event",
     Sample.REGS_INTR: "these registers",
@@ -59,7 +58,7 @@ def explain(error: OSError, event: Event, attr: Attr, pid: int, cpu: int, flags:
     if code == errno.ENOSYS:
         return UnsupportedError("this kernel or sandbox has no perf_event_open (CONFIG_PERF_EVENTS).")
     if cpu != -1 and cpu not in online_cpus():
-        return TargetError(f"CPU {cpu} is offline or does not exist. See /sys/devices/system/cpu/online.")
+        return not_online(cpu)
     if code == errno.E2BIG and attr.config3:
         return UnsupportedError(f"{name} sets config3, which came with Linux 6.3.")
     if code == errno.EBUSY:
@@ -142,8 +141,8 @@ def _simplifications(name: str, attr: Attr) -> Iterator[tuple[Attr, Error]]:
         attr = replace(attr, precise=precise)
         cure = f"Use :{'p' * precise}, or :P for the most there is." if precise else "Leave out the `p`."
         yield attr, EventError(f"this CPU cannot sample {name} that precisely. {cure}")
-    if attr.flags & _LEVELS:
-        attr = replace(attr, flags=attr.flags & ~int(_LEVELS))
+    if attr.flags & LEVELS:
+        attr = replace(attr, flags=attr.flags & ~int(LEVELS))
         cure = "Leave out :u or :k, and filter on `user` or `kernel` instead."
         yield attr, EventError(f"the PMU of {name} cannot tell user from kernel mode. {cure}")
     if attr.period and not attr.flags & Flag.FREQ:

@@ -17,7 +17,6 @@ PID_CGROUP = 1 << 2  # in open_event's flags: `pid` is a descriptor of a cgroup'
 _ENABLE = 0x2400
 _DISABLE = 0x2401
 _SET_OUTPUT = 0x2405
-_ID = 0x80082407
 _SET_BPF = 0x40042408
 
 
@@ -46,10 +45,6 @@ def set_output(fd: int, target: int) -> None:
 
 def set_bpf(fd: int, prog_fd: int) -> None:
     fcntl.ioctl(fd, _SET_BPF, prog_fd)
-
-
-def event_id(fd: int) -> int:
-    return int(struct.unpack("Q", fcntl.ioctl(fd, _ID, bytes(8)))[0])
 
 
 def read_count(fd: int) -> tuple[int, int]:

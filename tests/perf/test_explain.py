@@ -57,7 +57,6 @@ def test_counts_and_losses_are_exact():
         ring = stack.enter_context(mmap.mmap(owner, 2 * size))
         memory = stack.enter_context(mmap.mmap(-1, pages * size))
         assert not os.get_inheritable(fd)
-        assert syscall.event_id(owner) > syscall.event_id(fd)
         syscall.set_output(fd, owner)
         syscall.enable(fd)
         for page in range(pages):
