@@ -17,6 +17,7 @@ from pyperfbpf.fields.store import Store
 from pyperfbpf.filters.kernel.program import Route
 from pyperfbpf.live import threads
 from pyperfbpf.live.attach import Attacher, Contested
+from pyperfbpf.live.caveats import caveats
 from pyperfbpf.live.child import Child
 from pyperfbpf.live.collector import Batch, Collector
 from pyperfbpf.live.counting import read_counts
@@ -35,7 +36,6 @@ from pyperfbpf.perf.drain import Drain, await_handlers
 from pyperfbpf.perf.events import BP_READ
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.procfs import kernel_snapshot
-from pyperfbpf.symbols.regions import check_mappings
 
 _DESCRIPTORS_PER_CPU = 5
 
@@ -212,9 +212,10 @@ class Session:
         finally:
             if self._sink:
                 self._sink.close(stats, self.child.returncode if self.child else None)
-        self._tell_of_losses()
-        self._tell_if_withheld()
-        self._tell_of_unmatched_names()
+        lost = self._events.sideband_lost() + self.drain.flush().sideband_dropped
+        unsignalled = self._dispatcher.counters()["unsignalled"]
+        for message in caveats(self._job, self.collector, lost, unsignalled):
+            notice(message)
         return batch, stats
 
     def close(self) -> None:
@@ -245,32 +246,6 @@ class Session:
         if self.running or not counts_overflows or trips_itself or self.plan.conditions.contested:
             return None
         return self._events.sampler_totals()[0] - reached
-
-    def _tell_of_losses(self) -> None:
-        if lost := self._events.sideband_lost() + self.drain.flush().sideband_dropped:
-            notice(
-                f"{lost:,} records of mappings and thread names were lost, so some names may be missing or stale."
-            )
-        if unsent := self._dispatcher.counters()["unsignalled"]:
-            notice(
-                f"the kernel would not signal {unsent:,} kept samples: their thread was exiting, or its own."
-            )
-
-    def _tell_if_withheld(self) -> None:
-        """Any exec that we may watch leaves records of its mappings."""
-        exited = self.child and self.child.returncode is not None and self.child.returncode >= 0
-        if exited and not self._job.watchpoint and not self.collector.saw_mapping:
-            notice(
-                "the command could not be sampled: the kernel removes events from a program that is setuid, setgid "
-                "or has file capabilities. Attach to it once it runs, or sample its cgroup."
-            )
-
-    def _tell_of_unmatched_names(self) -> None:
-        for glob in sorted(self._job.checker.mappings) if self.collector.is_whole else ():
-            try:
-                check_mappings(self.collector.history, glob)
-            except Error as error:
-                notice(str(error))
 
 
 def _explain(error: OSError) -> Error:
