@@ -24,7 +24,7 @@ def why_not(event: Event, name: str) -> str | None:
     field, attr = FIELDS.get(name), event.variants[0].attr
     if field is None:
         return None
-    cure = None
+    cure, imprecise = None, event.kind == "hardware" and not (event.ibs or attr.precise)
     if field.ibs and event.ibs not in field.ibs:
         cure = f"{' and '.join(f'ibs_{pmu}//' for pmu in field.ibs)} can, on AMD processors."
     elif name == "value" and (event.kind != "breakpoint" or attr.bp_type == BP_EXECUTE):
@@ -39,9 +39,8 @@ def why_not(event: Event, name: str) -> str | None:
         cure = "A fetch accesses no data. Its own address and latency are among the ibs.* fields."
     elif name == "weight3" and event.ibs:  # the driver leaves it uninitialised
         cure = "IBS has two weights: `weight`, a load's latency, and `weight2`, from tagging to retirement."
-    elif field.sample & (_MEMORY | _OF_AN_ACCESS) and event.kind == "hardware":
-        if not (event.ibs or attr.precise):
-            cure = "Only precise memory events measure it, such as mem-loads:pp or ibs_op//."
+    elif field.sample & (_MEMORY | _OF_AN_ACCESS) and imprecise:
+        cure = "Only precise memory events measure it, such as mem-loads:pp or ibs_op//."
     return cure and f"`{name}` is not measured by {printable(event.name)}\n{cure} {_SEE}"
 
 

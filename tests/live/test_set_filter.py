@@ -85,9 +85,9 @@ def test_a_short_soak():
 @pytest.mark.needs("host")
 def test_a_later_search_of_the_stack_is_never_left_without_user_frames():
     memory, search = fresh_pages(5), "stack has mapping('*')"
-    with pb.Profiler("page-faults", period=1, stacks="dwarf") as profiler:
-        with pytest.raises(pb.Error, match="began with a filter"):
-            profiler.set_filter(search)
+    unfiltered = pb.Profiler("page-faults", period=1, stacks="dwarf")
+    with unfiltered, pytest.raises(pb.Error, match="began with a filter"):
+        unfiltered.set_filter(search)
     with pb.Profiler("page-faults", period=1, stacks="dwarf", where="user or kernel") as profiler:
         profiler.stop()
         profiler.read(0)
