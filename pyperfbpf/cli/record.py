@@ -19,7 +19,7 @@ from pyperfbpf.cli.terminal import account, plural, print_json, progress, say
 from pyperfbpf.errors import TargetError, UsageError, printable
 from pyperfbpf.filters.lists import split_list
 from pyperfbpf.formats.atomic import check_writable
-from pyperfbpf.formats.export import PERF_DATA, check_suffix
+from pyperfbpf.formats.export import PERF_DATA, check_suffix, is_export
 from pyperfbpf.formats.rotate import Rotation
 from pyperfbpf.live.child import GRACE_SECONDS
 from pyperfbpf.perf.cpus import parse_cpus
@@ -124,7 +124,8 @@ def record(
         stack.callback(profiler.close)
         rotation = None
         if output and switch_output:
-            profiler._sink = rotation = Rotation(output, switch_output, profiler._describe)
+            pattern = output + PERF_DATA if _is_plain(output) and output != os.devnull else output
+            profiler._sink = rotation = Rotation(pattern, switch_output, profiler._describe)
         profiler.start()
         timer = _start_timer(command, stack) if other and command else None
         _follow(profiler, event, duration, timer, interruption)
@@ -203,12 +204,22 @@ def _settings(
 
 def _is_streamed(output: str, counting: bool) -> bool:
     """perf.data is written as samples come. The others are written at the end, but checked now."""
-    if output != os.devnull and check_suffix(output) != PERF_DATA:
+    if not _is_plain(output) and check_suffix(output) != PERF_DATA:
         check_writable(output)
         return False
     if counting:
         raise UsageError("perf.data cannot hold counts. Give -o a .html, .pb.gz, .folded or .parquet file.")
     return True
+
+
+def _is_plain(output: str) -> bool:
+    """A name that asks for no format, as people give perf: `run1`, `perf.data.2`, `app.perf`, /dev/null."""
+    name = os.path.basename(output).lower()
+    return (
+        name != "-"
+        and not is_export(name)
+        and ("." not in name or ".data." in name or name.endswith(".perf"))
+    )
 
 
 def _load_program(text: str, stack: ExitStack) -> Any:

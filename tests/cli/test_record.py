@@ -173,3 +173,9 @@ def test_no_target_or_no_such_command():
     assert "say what to sample" in run("record", status=2).stderr
     assert "no such command" in run("record", "--", "no-such-\x1b-thing", status=1).stderr
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("name", ["run1", "perf.data.2", "app.perf"])
+def test_a_name_that_asks_for_no_format_is_perf_data(callers, name):
+    run(*FAULTS, "-o", name, "--", callers, 1, 0, 0)
+    assert len(pb.load(name)) == 440
