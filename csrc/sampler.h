@@ -6,6 +6,7 @@
 #define PPB_CHAIN_WORDS 130 /* a count, the frames and two context markers */
 #define PPB_MAX_BRANCHES 64
 #define PPB_GLOB_WORDS 4
+#define PPB_MEMOS 8
 
 enum ppb_link { PPB_LINK_FILTER, PPB_LINK_PROGRAM };
 enum ppb_mode { PPB_MODE_ANY, PPB_MODE_USER, PPB_MODE_KERNEL };
@@ -48,16 +49,22 @@ struct ppb_glob_answer {
 	unsigned long long glob, dentry, name, inode, matched;
 };
 
+/* The answer to one question for all of one mapping, which holds until that thread's mappings change. */
+struct ppb_memo {
+	unsigned long long question, thread, version, start, end;
+	unsigned long long answer, bias, padding;
+};
+
 /*
  * One for each CPU, so nothing here needs an atomic: the kernel never runs a perf_event program inside another.
  * Being a map's memory, it is also opaque to the verifier, which so has few states to tell apart.
  */
 struct ppb_cpu {
 	struct ppb_counters counters;
-	unsigned long long zero, scalar;
-	unsigned long long file, file_offset;
+	unsigned long long zero, scalar, padding[3];
 	unsigned long long words[PPB_WORDS];
 	unsigned long long chain[2 * PPB_CHAIN_WORDS];
+	struct ppb_memo memos[PPB_MEMOS];
 	struct ppb_glob_walk walk;
 	struct ppb_glob_answer answers[32];
 	unsigned long long payload[784]; /* on its way to the ring, or the key of a count */

@@ -3,7 +3,8 @@
  * Where an address lies in the sampled process: for symbol() and mapping().
  *
  * These walk the process's maple tree of mappings, as the kernel's own lockless readers do. bpf_find_vma takes
- * microseconds and fails whenever another thread holds the mmap lock, and a cache of its answers would go stale.
+ * microseconds, and fails whenever another thread holds the mmap lock. Each fills in a memo, and returns whether
+ * it could.
  */
 #pragma once
 
@@ -93,61 +94,94 @@ static __always_inline __u64 find_mapping(struct ppb_cpu *cpu, __u64 address)
 }
 
 /*
- * Leaves in cpu->file the identity of the file mapped at the address (0 for none), and the place in it in
- * cpu->file_offset. A .bss is anonymous memory that continues a file's mapping, for up to `bss` bytes.
- * The identity leaves out the device, which stat reports differently on overlayfs and btrfs.
+ * Whether the memo answers the question for this address. If not, it is blank and ready for the answer.
+ * mm_lock_seq changes whenever a writer releases the mmap lock (commit 5e31275cc997); without it nothing is recalled.
  */
-ROUTINE locate_file(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, __u64 address, __u64 bss)
+ROUTINE recall(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 address, __u64 question)
 {
-	__u64 probe = address;
+	struct task_struct___ppb *task = ppb__task();
+	struct mm_struct___ppb *mm = task->mm;
+	struct mm_struct___ppb_seqcount *newer = (void *)mm;
+	__u64 thread = task->start_time, version = task->self_exec_id << 32;
 
 	(void)ctx;
-	_Pragma("nounroll") for (int piece = 0; piece <= MAX_BSS_PIECES; piece++) {
-		__u64 found = find_mapping(cpu, probe), start;
-		struct vm_area_struct___ppb *vma;
-		struct inode___ppb *inode;
-		struct file___ppb *file;
+	if (mm && bpf_core_field_exists(newer->mm_lock_seq.sequence))
+		version |= newer->mm_lock_seq.sequence;
+	else if (mm && bpf_core_field_exists(mm->mm_lock_seq))
+		version |= (__u32)mm->mm_lock_seq;
+	else
+		memo->end = 0;
+	if (memo->question == question && memo->thread == thread && memo->version == version &&
+	    memo->start <= address && address < memo->end)
+		return true;
+	*memo = (struct ppb_memo){ .question = question, .thread = thread, .version = version };
+	return false;
+}
 
-		if (found == UNSURE)
-			return UNKNOWN;
-		if (!found)
-			break;
-		vma = AS(struct vm_area_struct___ppb, found);
-		start = GET(vma, vm_start);
-		file = GET(vma, vm_file);
-		if (file) {
-			inode = GET(file, f_inode);
-			cpu->file = GET(inode, i_size) << 32 | (__u32)GET(inode, i_ino);
-			cpu->file_offset = address - start + (GET(vma, vm_pgoff) << page_shift);
-			return KNOWN;
-		}
-		if (address - start >= bss)
-			break;
-		probe = start - 1;
-	}
-	cpu->file = 0;
+/* Makes the memo's answer stand for the whole of a mapping. */
+static __always_inline long settle(struct ppb_memo *memo, __u64 mapping)
+{
+	struct vm_area_struct___ppb *vma = AS(struct vm_area_struct___ppb, mapping);
+
+	memo->start = GET(vma, vm_start);
+	memo->end = GET(vma, vm_end);
 	return KNOWN;
 }
 
+/*
+ * The answer is the identity of the file mapped at the address (0 for none), and address + bias the place in it.
+ * A .bss is anonymous memory that continues a file's mapping, for up to `bss` bytes.
+ * The identity leaves out the device, which stat reports differently on overlayfs and btrfs.
+ */
+ROUTINE locate_file(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 address, struct ppb_cpu *cpu,
+		    __u64 bss)
+{
+	__u64 own = find_mapping(cpu, address), found = own, first = 0;
+
+	(void)ctx;
+	if (own <= UNSURE)
+		return own != UNSURE;
+	_Pragma("nounroll") for (int piece = 0; found; piece++) {
+		struct vm_area_struct___ppb *vma = AS(struct vm_area_struct___ppb, found);
+		struct file___ppb *file = GET(vma, vm_file);
+		__u64 start = GET(vma, vm_start);
+		struct inode___ppb *inode;
+
+		if (file) {
+			inode = GET(file, f_inode);
+			memo->answer = GET(inode, i_size) << 32 | (__u32)GET(inode, i_ino);
+			memo->bias = (GET(vma, vm_pgoff) << page_shift) - start;
+			break;
+		}
+		first = first ?: start;
+		if (piece == MAX_BSS_PIECES || first - start >= bss)
+			break;
+		found = find_mapping(cpu, start - 1);
+		if (found == UNSURE)
+			return UNKNOWN;
+	}
+	return settle(memo, own);
+}
+
 /* As /proc/PID/maps names them. */
-ROUTINE in_special(struct bpf_perf_event_data *ctx, __u64 *out, __u64 address, struct ppb_cpu *cpu, __u64 region)
+ROUTINE in_special(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 address, struct ppb_cpu *cpu,
+		   __u64 region)
 {
 	__u64 found = find_mapping(cpu, address), start, end, is = PPB_REGION_ANON;
 	struct mm_struct___ppb *mm = ppb__task()->mm;
 	struct vm_area_struct___ppb *vma;
 
 	(void)ctx;
-	*out = 0;
 	/* The fault that grows the stack comes before the growth. */
 	if (!found && mm && region == PPB_REGION_STACK)
-		*out = mm->start_stack - address < (mm->stack_vm << page_shift) + STACK_LEAP;
+		memo->answer = mm->start_stack - address < (mm->stack_vm << page_shift) + STACK_LEAP;
 	if (found <= UNSURE)
 		return found != UNSURE;
 	vma = AS(struct vm_area_struct___ppb, found);
 	start = GET(vma, vm_start);
 	end = GET(vma, vm_end);
 	if (GET(vma, vm_file))
-		return KNOWN;
+		return settle(memo, found);
 	if (start < mm->brk && end > mm->start_brk)
 		is = PPB_REGION_HEAP;
 	else if (start <= mm->start_stack && mm->start_stack <= end)
@@ -155,9 +189,9 @@ ROUTINE in_special(struct bpf_perf_event_data *ctx, __u64 *out, __u64 address, s
 	else if (start == number(cpu, mm->context.vdso))
 		is = PPB_REGION_VDSO;
 	else if (GET(vma, vm_ops))
-		return KNOWN;
-	*out = is == region;
-	return KNOWN;
+		return settle(memo, found);
+	memo->answer = is == region;
+	return settle(memo, found);
 }
 
 struct glob_job {
@@ -210,7 +244,7 @@ static long glob_step(__u32 step, struct glob_job *job)
 }
 
 /* Whether the name of the file mapped at the address matches. Each CPU remembers its recent answers. */
-ROUTINE in_file(struct bpf_perf_event_data *ctx, __u64 *out, __u64 address, struct ppb_cpu *cpu,
+ROUTINE in_file(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 address, struct ppb_cpu *cpu,
 		const struct ppb_glob *glob)
 {
 	__u64 found = find_mapping(cpu, address), place, name, inode;
@@ -221,12 +255,11 @@ ROUTINE in_file(struct bpf_perf_event_data *ctx, __u64 *out, __u64 address, stru
 	struct file___ppb *file;
 
 	(void)ctx;
-	*out = 0;
 	if (found <= UNSURE)
 		return found != UNSURE;
 	file = GET(AS(struct vm_area_struct___ppb, found), vm_file);
 	if (!file)
-		return KNOWN;
+		return settle(memo, found);
 	dentry = GET(file, f_path.dentry);
 	place = number(cpu, dentry);
 	name = GET(dentry, d_name.hash_len) ^ number(cpu, GET(file, f_path.mnt));
@@ -246,8 +279,8 @@ ROUTINE in_file(struct bpf_perf_event_data *ctx, __u64 *out, __u64 address, stru
 		_Pragma("unroll") for (int i = 0; i < PPB_GLOB_WORDS; i++)
 			answer->matched |= cpu->walk.state[i] & glob->final[i];
 	}
-	*out = answer->matched;
-	return KNOWN;
+	memo->answer = answer->matched;
+	return settle(memo, found);
 }
 
-#define REGIONS(X) X(locate_file) X(in_special) X(in_file)
+#define REGIONS(X) X(recall) X(locate_file) X(in_special) X(in_file)

@@ -86,7 +86,7 @@ class Dispatcher:
 
     def install(self, where: tree.Condition | None, places: Mapping[tree.Symbols, Places]) -> None:
         """Takes the old filter's place in one step, or not at all."""
-        main, frame = generate(where, self._action, places.__getitem__)
+        main, frame = generate(where, self._action, places.__getitem__, self._routines)
         descriptors: dict[Hashable, int] = {CPUS: self._maps[CPUS].fileno()}
         if self.counts:
             descriptors[COUNTS] = self.counts.fileno()

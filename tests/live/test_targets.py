@@ -1,5 +1,7 @@
 """Processes and threads that are already running."""
 
+import ctypes
+import mmap
 import os
 import subprocess
 import threading
@@ -151,3 +153,20 @@ def test_a_thread_has_room_for_its_descriptors_without_the_spare_ones():
                 print("attached")
     """
     assert run_python(script) == "attached"
+
+
+def test_a_mapping_is_judged_anew_when_another_takes_its_place(tmp_path):
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    map_fixed, memory = 0x10, fresh_pages(4)
+    place = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    options = in_memory(memory) | {"where": "addr in $memory and addr in mapping('wanted')"}
+    with pb.Profiler("page-faults", pb.Thread(), **options) as profiler:
+        for name, pages in (("wanted", 1), ("other", 4), ("wanted", 2)):
+            (tmp_path / name).write_bytes(bytes(4 * PAGE))
+            with open(tmp_path / name) as file:
+                access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | map_fixed
+                assert libc.mmap(place, 4 * PAGE, access, flags, file.fileno(), 0) == place
+            touch(memory, 0, pages)
+    assert [address - place for address in profiler.recording()["addr"]] == [0, 0, PAGE]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pyperfbpf.errors import FilterError
 
 INSTRUCTION = struct.Struct("<BBhi")  # opcode; source << 4 | destination; offset; immediate
-CALL, LOAD_WIDE = 0x85, 0x18
+CALL, EXIT, GOTO, LOAD_WIDE = 0x85, 0x95, 0x05, 0x18
 PSEUDO_CALL, PSEUDO_FUNCTION = 1, 4
 
 _PSEUDO_MAP, _PSEUDO_MAP_VALUE = 1, 2
@@ -29,8 +29,8 @@ R0, R1, R2, R3, R4, R5, R6, R7, R8, R9, FP = Register
 
 def too_complex() -> FilterError:
     return FilterError(
-        "the filter is too complex for one BPF program. Use fewer terms: put alternatives into a set, as in `addr in {1, 2, 3}`, "
-        "which can hold a million."
+        "the filter is too complex for one BPF program. Use fewer terms: put alternatives into a set, as in "
+        "`addr in {1, 2, 3}`, which can hold a million."
     )
 
 
@@ -101,6 +101,16 @@ class Assembler:
     def call(self, routine: str) -> None:
         self._emit(CALL, R0, PSEUDO_CALL, reference=routine)
 
+    def splice(self, leaf: Code) -> None:
+        """A function's own instructions in place of a call to it."""
+        if self.facts is None:
+            return
+        for index, instruction in enumerate(INSTRUCTION.iter_unpack(leaf.instructions), 1):
+            to_the_end = (GOTO, 0, len(leaf) - index, 0)
+            self.code.instructions += INSTRUCTION.pack(
+                *(to_the_end if instruction[0] == EXIT else instruction)
+            )
+
     def call_helper(self, number: int) -> None:
         self._emit(CALL, R0, immediate=number)
 
@@ -109,13 +119,13 @@ class Assembler:
         self._aim(label)
 
     def jump(self, label: Label) -> None:
-        self._emit(0x05, R0)
+        self._emit(GOTO, R0)
         self._aim(label)
         self.facts = None
 
     def leave(self, result: int) -> None:
         self.set(R0, result)
-        self._emit(0x95, R0)
+        self._emit(EXIT, R0)
         self.facts = None
 
     def place(self, label: Label) -> None:

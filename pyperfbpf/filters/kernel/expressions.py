@@ -8,8 +8,8 @@ from contextlib import nullcontext
 
 from pyperfbpf.fields.table import FIELDS
 from pyperfbpf.filters import tree
-from pyperfbpf.filters.kernel.assembler import R0, R1, R2, Assembler, Label, Register
-from pyperfbpf.filters.kernel.frame import CPU, WORD, At, Frame, call
+from pyperfbpf.filters.kernel.assembler import R0, R1, R2, Label, Register
+from pyperfbpf.filters.kernel.frame import CPU, WORD, At, Frame, Function
 from pyperfbpf.filters.kernel.places import Places
 from pyperfbpf.filters.kernel.regions import Exits, Regions
 
@@ -22,7 +22,7 @@ _UNREAD, _MISSING = 0, 1  # a remembered source's state: one more than its reade
 class Expressions:
     def __init__(
         self,
-        asm: Assembler,
+        asm: Function,
         frame: Frame,
         roots: Iterable[tree.Node],
         locate: Callable[[tree.Symbols], Places],
@@ -122,11 +122,11 @@ class Expressions:
         asm = self._asm
         if isinstance(node, tree.Read):
             field = FIELDS.get(node.name)
-            call(asm, f"read_{field.reader if field else node.name}", out, field.argument if field else 0)
+            asm.routine(f"read_{field.reader if field else node.name}", out, field.argument if field else 0)
             return
         nowhere, done = Label(), Label()
         self.value(node.offset, nowhere)
-        call(asm, f"load_{node.space}", out, R0, node.size)
+        asm.routine(f"load_{node.space}", out, R0, node.size)
         asm.jump(done)
         asm.place(nowhere)
         asm.set(R0, 0)

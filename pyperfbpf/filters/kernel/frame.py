@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.filters.kernel.assembler import (
+    FP,
+    INSTRUCTION,
     R1,
     R2,
     R3,
@@ -23,6 +26,10 @@ from pyperfbpf.filters.kernel.assembler import (
 CONTEXT, CPU = R6, R7
 WORD = 8
 TABLE = "table"  # the map that holds a program's constants
+BASES = -56  # where the main function's stack has copies of CONTEXT and CPU
+
+_MOST_SPLICES, _LONGEST_SPLICE = 8, 200
+_MOVE, _ADD_CONSTANT = 0xBF, 0x07
 
 
 def offset_of(*member: str) -> int:
@@ -33,15 +40,53 @@ class At(int):
     """As an argument: the address of this offset in the CPU's struct."""
 
 
-def call(asm: Assembler, routine: str, *arguments: Register | int) -> None:
-    """Every routine takes the context first. Later arguments are set first, so R0 may be one of them."""
-    for register, argument in reversed(list(zip((R2, R3, R4, R5), arguments, strict=False))):
-        if isinstance(argument, At):
-            asm.address(register, CPU, argument)
+class Function(Assembler):
+    """Code that calls routines.
+
+    With the mitigations of speculative execution, a return costs more than most readers do. So the first few
+    calls to `leaves` are replaced by their code, which may use every register and the top of the stack.
+    """
+
+    def __init__(self, leaves: Mapping[Hashable, Code]) -> None:
+        super().__init__()
+        self._leaves, self._splices_left = leaves, _MOST_SPLICES
+
+    def save_bases(self) -> None:
+        self.store(FP, BASES, CONTEXT)
+        self.store(FP, BASES + WORD, CPU)
+
+    def load_bases(self, pointer: Register, offset: int) -> None:
+        self.load(CONTEXT, pointer, offset)
+        self.load(CPU, pointer, offset + WORD)
+
+    def routine(self, name: str, *arguments: Register | int) -> None:
+        """Every routine takes the context first. Later arguments are set first, so R0 may be one of them."""
+        for register, argument in reversed(list(zip((R2, R3, R4, R5), arguments, strict=False))):
+            if isinstance(argument, At):
+                self.address(register, CPU, argument)
+            else:
+                self.set(register, argument)
+        self.set(R1, CONTEXT)
+        if self._splices_left and name in self._leaves and _can_splice(self._leaves[name]):
+            self._splices_left -= 1
+            self.splice(self._leaves[name])
+            self.load_bases(FP, BASES)
         else:
-            asm.set(register, argument)
-    asm.set(R1, CONTEXT)
-    asm.call(routine)
+            self.call(name)
+
+
+def _can_splice(routine: Code) -> bool:
+    """Whether it is short, calls no other, and keeps clear of BASES."""
+    if routine.references or len(routine) > _LONGEST_SPLICE:
+        return False
+    instructions = list(INSTRUCTION.iter_unpack(routine.instructions))
+    for (opcode, registers, offset, _), following in itertools.pairwise(instructions):
+        if FP.value in (registers & 15, registers >> 4):
+            if opcode == _MOVE:  # an address on the stack is a copy of FP, and then an addition
+                offset = following[3] if following[:2] == (_ADD_CONSTANT, registers & 15) else BASES
+            if offset < BASES + 2 * WORD:
+                return False
+    return True
 
 
 class Frame:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
 from pyperfbpf.filters import tree
-from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, Assembler, Code, Label
+from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, Code, Label
 from pyperfbpf.filters.kernel.expressions import COMM, Expressions
-from pyperfbpf.filters.kernel.frame import CONTEXT, CPU, WORD, Frame, call, offset_of
+from pyperfbpf.filters.kernel.frame import CONTEXT, CPU, WORD, Frame, Function, offset_of
 from pyperfbpf.filters.kernel.places import Places
 from pyperfbpf.filters.kernel.regions import Exits
 
@@ -44,9 +44,12 @@ class Action:
 
 
 def generate(
-    where: tree.Condition | None, action: Action, locate: Callable[[tree.Symbols], Places]
+    where: tree.Condition | None,
+    action: Action,
+    locate: Callable[[tree.Symbols], Places],
+    routines: Mapping[Hashable, Code],
 ) -> tuple[Code, Frame]:
-    asm, frame = Assembler(), Frame()
+    asm, frame = Function(routines), Frame()
     exits, dropped = Exits(Label(), Label(), Label()), Label()
     _find_cpu(asm, dropped)
     expressions = Expressions(asm, frame, [*filter(None, [where]), *action.slots.values()], locate)
@@ -60,18 +63,18 @@ def generate(
     asm.place(exits.true)
     for wanted, routine in ((action.program, "ask_program"), (action.limit, "take_one")):
         if wanted:
-            call(asm, routine, CPU)
+            asm.routine(routine, CPU)
             asm.jump_if(R0, "==", 0, dropped)
     _keep(asm, expressions, action)
     if action.signal:
-        call(asm, "send_signal", CPU, action.signal)
+        asm.routine("send_signal", CPU, action.signal)
     asm.leave(action.route is Route.PLAIN)
     asm.place(dropped)
     asm.leave(0)
     return asm.code, frame
 
 
-def _find_cpu(asm: Assembler, dropped: Label) -> None:
+def _find_cpu(asm: Function, dropped: Label) -> None:
     asm.set(CONTEXT, R1)
     asm.call_helper(_GET_SMP_PROCESSOR_ID)
     asm.store(FP, -WORD, R0)
@@ -80,30 +83,31 @@ def _find_cpu(asm: Assembler, dropped: Label) -> None:
     asm.call_helper(_MAP_LOOKUP_ELEM)
     asm.jump_if(R0, "==", 0, dropped)
     asm.set(CPU, R0)
+    asm.save_bases()
 
 
-def _increment(asm: Assembler, counter: str) -> None:
+def _increment(asm: Function, counter: str) -> None:
     asm.load(R0, CPU, offset_of("counters", counter))
     asm.compute("+", R0, 1)
     asm.store(CPU, offset_of("counters", counter), R0)
 
 
-def _keep(asm: Assembler, expressions: Expressions, action: Action) -> None:
+def _keep(asm: Function, expressions: Expressions, action: Action) -> None:
     if action.route is Route.PLAIN:
         _increment(asm, "kept")
         return
     _fill_slots(asm, expressions, action.slots)
     asm.set(R0, action.fixed_size)
     for section in action.sections:
-        call(asm, "append_chain_key" if action.route is Route.COUNT else f"append_{section}", CPU, R0)
+        asm.routine("append_chain_key" if action.route is Route.COUNT else f"append_{section}", CPU, R0)
     if action.route is Route.COUNT:
         asm.load_map(R3, COUNTS)
-        call(asm, "count", CPU, R3)
+        asm.routine("count", CPU, R3)
     else:
-        call(asm, "deliver", CPU, R0)
+        asm.routine("deliver", CPU, R0)
 
 
-def _fill_slots(asm: Assembler, expressions: Expressions, slots: Mapping[str, tree.Value]) -> None:
+def _fill_slots(asm: Function, expressions: Expressions, slots: Mapping[str, tree.Value]) -> None:
     absent = offset_of("payload")
     asm.store(CPU, absent, 0)
     at = absent + WORD

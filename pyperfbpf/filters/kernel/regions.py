@@ -8,10 +8,10 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from pyperfbpf._native import lib
+from pyperfbpf._native import ffi, lib
 from pyperfbpf.filters import tree
-from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, R4, R5, R8, R9, Assembler, Label
-from pyperfbpf.filters.kernel.frame import CONTEXT, CPU, TABLE, WORD, At, Frame, call, offset_of
+from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, R4, R5, R8, R9, Label
+from pyperfbpf.filters.kernel.frame import BASES, CPU, TABLE, WORD, At, Frame, Function, offset_of
 from pyperfbpf.filters.kernel.globs import automaton
 from pyperfbpf.filters.kernel.places import FILE_SHIFT, Places
 
@@ -23,6 +23,8 @@ SPECIAL_MAPPINGS = {
 }
 _FEW_BOUNDS = 6
 _BPF_LOOP = 181
+_ANSWER, _BIAS = (ffi.offsetof("struct ppb_memo", member) for member in ("answer", "bias"))
+_questions = itertools.count(1)
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _POSITION = R8  # after a search: bytes into the padded table
 
@@ -36,7 +38,7 @@ class Exits(NamedTuple):
 
 
 class Regions:
-    def __init__(self, asm: Assembler, frame: Frame, locate: Callable[[tree.Symbols], Places]) -> None:
+    def __init__(self, asm: Function, frame: Frame, locate: Callable[[tree.Symbols], Places]) -> None:
         self._asm, self._frame, self._locate = asm, frame, locate
 
     def test(self, region: tree.Region, exits: Exits) -> None:
@@ -81,33 +83,29 @@ class Regions:
             found, unsure = item + WORD, item + 2 * WORD
             body = self._try_item(node, item, found, unsure)
             self._frame.callbacks[name := ("has", len(self._frame.callbacks))] = body.code
-            call(asm, "read_chain" if node.sequence == "stack" else "read_branch_count", item, CPU)
+            asm.routine("read_chain" if node.sequence == "stack" else "read_branch_count", item, CPU)
             asm.jump_if(R0, "==", 0, exits.unknown)
             asm.store(CPU, found, 0)
             asm.store(CPU, unsure, 0)
-            asm.store(FP, -2 * WORD, CONTEXT)
-            asm.store(FP, -WORD, CPU)
             asm.load(R1, CPU, item)
             asm.load_function(R2, name)
-            asm.address(R3, FP, -2 * WORD)
+            asm.address(R3, FP, BASES)
             asm.set(R4, 0)
             asm.call_helper(_BPF_LOOP)
             for flag, label in ((found, exits.true), (unsure, exits.unknown)):
                 asm.load(R0, CPU, flag)
                 asm.jump_if(R0, "!=", 0, label)
         if node.sequence == "stack":
-            call(asm, "chain_is_whole", CPU)
+            asm.routine("chain_is_whole", CPU)
             asm.jump_if(R0, "==", 0, exits.unknown)
         asm.jump(exits.false)
 
-    def _try_item(self, node: tree.Has, item: At, found: int, unsure: int) -> Assembler:
+    def _try_item(self, node: tree.Has, item: At, found: int, unsure: int) -> Function:
         """bpf_loop's callback, which takes an index and a pointer to the context and the CPU's struct."""
-        asm, exits = Assembler(), Exits(Label(), Label(), Label())
-        asm.load(CONTEXT, R2, 0)
-        asm.load(CPU, R2, WORD)
+        asm, exits = Function({}), Exits(Label(), Label(), Label())
+        asm.load_bases(R2, 0)
         asm.set(R0, R1)
-        call(
-            asm,
+        asm.routine(
             "read_frame" if node.sequence == "stack" else f"read_{node.sequence.replace('.', '_')}",
             item,
             R0,
@@ -173,10 +171,10 @@ class Regions:
         if not places.files:
             self._in_bounds(places.kernel_bounds, exits)
             return
-        call(asm, "locate_file", CPU, R0, places.bss)
-        asm.jump_if(R0, "==", 0, exits.unknown)
-        asm.load(R1, CPU, offset_of("file"))
-        asm.load(R0, CPU, offset_of("file_offset"))
+        memo = self._look_up(exits, "locate_file", lambda: asm.set(R5, places.bss))
+        asm.load(R1, CPU, memo + _ANSWER)
+        asm.load(R2, CPU, memo + _BIAS)
+        asm.compute("+", R0, R2)
         identified = Label()
         for identity in places.files:
             asm.jump_if(R1, "==", identity, identified)
@@ -187,13 +185,27 @@ class Regions:
 
     def _in_mappings(self, glob: str, exits: Exits) -> None:
         asm = self._asm
-        with self._frame.temporary() as answer:
-            if glob in SPECIAL_MAPPINGS:
-                call(asm, "in_special", answer, R0, CPU, SPECIAL_MAPPINGS[glob])
-            else:
-                asm.load_map_address(R5, TABLE, self._frame.constant(automaton(glob)))
-                call(asm, "in_file", answer, R0, CPU, R5)
-            asm.jump_if(R0, "==", 0, exits.unknown)
-            asm.load(R0, CPU, answer)
+        if glob in SPECIAL_MAPPINGS:
+            memo = self._look_up(exits, "in_special", lambda: asm.set(R5, SPECIAL_MAPPINGS[glob]))
+        else:
+            pattern = self._frame.constant(automaton(glob))
+            memo = self._look_up(exits, "in_file", lambda: asm.load_map_address(R5, TABLE, pattern))
+        asm.load(R0, CPU, memo + _ANSWER)
         asm.jump_if(R0, "!=", 0, exits.true)
         asm.jump(exits.false)
+
+    def _look_up(self, exits: Exits, routine: str, set_last_argument: Callable[[], None]) -> At:
+        """A memo with the routine's answer for the address in R0, which is kept. It may have that already."""
+        asm, known, question = self._asm, Label(), next(_questions)
+        memo = At(offset_of("memos") + question % lib.PPB_MEMOS * ffi.sizeof("struct ppb_memo"))
+        with self._frame.temporary() as address:
+            asm.store(CPU, address, R0)
+            asm.routine("recall", memo, R0, question)
+            asm.jump_if(R0, "!=", 0, known)
+            asm.load(R0, CPU, address)
+            set_last_argument()
+            asm.routine(routine, memo, R0, CPU, R5)
+            asm.jump_if(R0, "==", 0, exits.unknown)
+            asm.place(known)
+            asm.load(R0, CPU, address)
+        return memo
