@@ -12,12 +12,12 @@ from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.filters.kernel.expressions import COMM
 from pyperfbpf.filters.kernel.program import Action
 from pyperfbpf.perf.decode import marked
+from pyperfbpf.perf.decode_sideband import Misc
+from pyperfbpf.symbols.chains import KERNEL
 
 MAX_KEYS, MAX_STACKS = 1 << 18, 1 << 16
 
 _COUNT = np.dtype([(name, "u8") for name, _ in ffi.typeof("struct ppb_count").fields])
-_CONTEXT_KERNEL = (1 << 64) - 128
-_MISC_KERNEL, _MISC_USER = 1, 2
 
 
 def count_table(action: Action) -> RawMap:
@@ -47,7 +47,7 @@ def read_counts(table: RawMap, action: Action, counters: Mapping[str, int], blan
         chains, lengths = keys[".chain"], np.maximum(keys[".bytes"], 0) // 8
         used = np.arange(chains.shape[1]) < lengths[:, None]
         arrays["callchain"] = Ragged(chains[used], np.cumsum(lengths) - lengths, lengths)
-        arrays["misc"] = np.where(chains[:, 0] == _CONTEXT_KERNEL, _MISC_KERNEL, _MISC_USER).astype(np.uint16)
+        arrays["misc"] = np.where(chains[:, 0] == KERNEL, Misc.KERNEL, Misc.USER).astype(np.uint16)
         arrays = {"time": values["time"].copy(), "tid": values["tid"].astype(np.uint32)} | arrays
         arrays["pid"] = keys["pid"].astype(np.uint32)
         absent["callchain"] = lengths == 0
