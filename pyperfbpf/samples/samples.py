@@ -68,7 +68,9 @@ class Samples:
             raise UsageError(f"n is how many keys to give, or None for all; not {n!r}")
         if isinstance(by, str) and by.strip().lower() in ("symbol", "module"):
             if "callchain" not in self._store.arrays:
-                self._column("ip")
+                ip = self._column("ip").values
+                if self._store.counted and ((ip > 0) & (ip < 2**63)).any():
+                    self._column("pid")  # an address in user space means nothing without its process
             keys, index = ranking.group_by_name(self._store, self._history, by.strip().lower())
         else:
             keys, index = ranking.group(self._column(by, expression=True))

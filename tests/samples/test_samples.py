@@ -136,6 +136,13 @@ def test_counts_by_stack_do_not_pass_off_one_sample_as_all(name):
     assert samples_of(arrays, columns=["stack", "tid", "count"]).top("tid", weight=None) == [(2, 5)]
 
 
+def test_counts_by_address_need_the_process_for_names():
+    with pytest.raises(UnknownName, match="`pid` is not a key"):
+        samples_of({"ip": [0x1000], "count": [5], "overflow": [0]}).top("symbol", weight=None)
+    in_kernel = samples_of({"ip": [2**64 - 2**31], "count": [5], "overflow": [0]})
+    assert in_kernel.top("module", weight=None) == [("[kernel.kallsyms]", 5)]
+
+
 def test_concatenation_marks_what_one_batch_lacks():
     first = samples_of({"ip": [1, 2], "raw": [b"a", b"bc"]}, (CYCLES,)).where("ip == 2")
     second = samples_of({"ip": [3], "raw": [b"def"], "cpu": [0]}, (CYCLES,))
