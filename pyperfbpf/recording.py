@@ -76,6 +76,7 @@ class Recording(Samples):
         """
         from pyperfbpf.formats.export import PERF_DATA, check_suffix, export
 
+        path = _file_name(path)
         if check_suffix(path) != PERF_DATA:
             export(self if self.counts is None else self.counts, path, stats=self.stats, where=self._where)
         elif self.counts is not None:
@@ -119,6 +120,14 @@ def _line_end(where: str) -> str:
     return "\n" if "#" in where else ""
 
 
+def _file_name(path: object) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise UsageError(f"a file is named by a string or a path, not by {type(path).__name__}")
+    if "\0" in (name := os.fsdecode(path)):
+        raise UsageError("a file's name cannot hold a NUL byte")
+    return name
+
+
 def load(path: str | os.PathLike[str]) -> Recording:
     """Opens a perf.data, ours or perf's; "-" is standard input. The `event` column names each sample's event.
 
@@ -126,6 +135,7 @@ def load(path: str | os.PathLike[str]) -> Recording:
     """
     from pyperfbpf.formats.perfdata.reader import read
 
+    _file_name(path)
     file = read(path)
     return Recording(
         file.store,

@@ -49,6 +49,15 @@ def test_no_folder_or_a_folder(plain, tmp_path):
         plain.save(tmp_path / "a.html")
 
 
+def test_what_is_no_name_of_a_file(plain, tmp_path):
+    for attempt in (plain.save, pb.load):
+        for wrong in (None, sys.stdout, "a\0.data"):
+            with pytest.raises(pb.Error, match=r"a string or a path|NUL"):
+                attempt(wrong)
+    plain.save(os.fsencode(tmp_path / "a.data"))
+    assert len(pb.load(os.fsencode(tmp_path / "a.data"))) == len(plain)
+
+
 def test_without_pyarrow(plain, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     for attempt in (plain.to_arrow, lambda: plain.save(tmp_path / "a.parquet")):
