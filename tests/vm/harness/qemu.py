@@ -60,7 +60,9 @@ def _command_line(row, initramfs, exchange):
     else:
         argv = ["qemu-system-x86_64", "-cpu", f"{_X86_CPU},model={row.cpu_model}"]
         console = "ttyS0"
-    argv += ["-accel", "kvm" if row.arch == "amd64" and _has_kvm() else "tcg"]
+    # With a thread for each CPU, QEMU can run stale code while the kernel patches itself, which panics it; and
+    # on a busy host the threads spin, waiting for each other.
+    argv += ["-accel", "kvm" if row.arch == "amd64" and _has_kvm() else "tcg,thread=single"]
     argv += ["-m", "3G", "-smp", "8"]  # of which three come online
     argv += ["-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot"]
     argv += ["-kernel", kernels.kernel(row) / "vmlinuz", "-initrd", initramfs]
