@@ -19,6 +19,8 @@ int bpf_object__load(struct bpf_object *object);
 void bpf_object__close(struct bpf_object *object);
 struct btf *bpf_object__btf(const struct bpf_object *object);
 int bpf_object__btf_fd(const struct bpf_object *object);
+int bpf_btf_get_next_id(uint32_t start, uint32_t *next);
+int bpf_program__set_attach_target(struct bpf_program *program, int target_fd, const char *function);
 struct bpf_program *bpf_object__next_program(const struct bpf_object *object, struct bpf_program *previous);
 struct bpf_map *bpf_object__next_map(const struct bpf_object *object, const struct bpf_map *previous);
 struct bpf_map *bpf_object__find_map_by_name(const struct bpf_object *object, const char *name);

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pyperfbpf._native import ffi, lib
-from pyperfbpf.errors import BpfError, Error, PrivilegeError, printable
+from pyperfbpf.errors import BpfError, Error, PrivilegeError, UnsupportedError, printable
 
 logger = logging.getLogger("pyperfbpf.libbpf")
 logger.addHandler(logging.NullHandler())  # or logging's last resort would print warnings to stderr
@@ -20,6 +20,7 @@ logger.addHandler(logging.NullHandler())  # or logging's last resort would print
 _LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)  # by enum libbpf_print_level
 _PIECE = struct.Struct("II")
 _VERIFIER_LOG = re.compile(r"prog '(.*?)': -- BEGIN PROG LOAD LOG --\n(.*)-- END PROG LOAD LOG --", re.S)
+_MISSING_KFUNC = re.compile(r"extern \(func ksym\) '(.*?)': not found")
 _LINES_SHOWN = 8
 
 
@@ -60,6 +61,12 @@ def failure(action: str, code: int, warnings: Sequence[str] = ()) -> Error:
     for warning in warnings:
         if (found := _VERIFIER_LOG.search(warning)) and found[2].strip():
             return refusal(found[1], found[2])
+        if found := _MISSING_KFUNC.search(warning):
+            since = ", which came with Linux 6.2" if found[1] == "bpf_cast_to_kern_ctx" else ""
+            return UnsupportedError(
+                f"cannot {action}: this kernel has no kfunc `{printable(found[1])}`{since}. Use a kernel that "
+                "has it, or declare it __weak and call it only where it exists, as pyperfbpf.h does."
+            )
     if code == errno.EPERM:
         return PrivilegeError(
             f"cannot {action}: not permitted. Run as root, or with both CAP_BPF and CAP_PERFMON; "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -109,6 +110,7 @@ class BpfObject:
                 f"{self._label} has no BTF, so its constants have no names. Compile it with -g."
             )
         declared = dict(_declared_maps(pointer))
+        _give_up_on_module_types(pointer)
         with libbpf_messages() as warnings:
             for name, replacement in shared.items():
                 self._share(name, replacement, declared)
@@ -216,6 +218,18 @@ def _each(following: Callable[[Any, Any], Any], pointer: Any) -> Iterator[Any]:
     item = ffi.NULL
     while item := following(pointer, item):
         yield item
+
+
+def _give_up_on_module_types(pointer: Any) -> None:
+    """libbpf looks in the modules' BTF for whatever the kernel's own lacks, such as a weak kfunc.
+
+    That takes CAP_SYS_ADMIN, and libbpf 1.1 fails the whole load without it. It tries only once for each
+    object, so we have it try here, in a look-up whose failure changes nothing.
+    """
+    program = lib.bpf_object__next_program(pointer, ffi.NULL)
+    if program and lib.bpf_btf_get_next_id(0, ffi.new("uint32_t *")) == -errno.EPERM:
+        with libbpf_messages():
+            lib.bpf_program__set_attach_target(program, 0, b"no such function")
 
 
 def _declared_maps(pointer: Any) -> Iterator[tuple[str, _Declared]]:
