@@ -9,21 +9,28 @@ PAGE = ROOT / "docs/compatibility.md"
 
 #: A test counts toward the first feature whose pattern its id has.
 FEATURES = {
+    "Sampling, targets and Stats": r"live/test_(record|profiler|targets|refusals)|tests/perf/",
+    "Filters in the kernel, and `set_filter`": r"tests/filters/|test_set_filter",
+    "Stacks and names": r"tests/symbols/",
+    "Gates": r"live/test_gate",
+    "`count_by`": r"live/test_counting",
+    "Watchpoints and signals": r"live/test_watchpoint",
+    "`Named` targets": r"live/test_named",
+    "`System` and `Cgroup` targets": r"vm/test_system|test_whole_machine",
+    "Offline CPUs": r"vm/test_cpus",
+    "Users other than root": r"vm/test_privileges",
+    "Throttling": r"vm/test_throttling",
+    "`cycles`, on an emulated PMU": r"vm/test_cycles",
     "IBS, replayed": r"vm/test_ibs\.py",
     "IBS with `:u`, `:k`, one process, any period": r"vm/test_ibs_driver",
     "PEBS and LBR, replayed": r"vm/test_pebs_lbr",
     "Stacks of precise events, replayed": r"vm/test_precise_stacks",
-    "A program that requires `bpf_cast_to_kern_ctx`": r"against_libbpf_alone",
+    "Your own BPF objects": r"tests/(bpf|packaging)/|live/test_program",
+    "An object that requires `bpf_cast_to_kern_ctx`": r"against_libbpf_alone",
     "`pyperfbpf.h` on IBS, PEBS and LBR, replayed": r"vm/test_own_programs",
-    "`cycles`, on an emulated PMU": r"vm/test_cycles",
-    "`System` and `Cgroup` targets": r"vm/test_system",
-    "Offline CPUs": r"vm/test_cpus",
-    "Users other than root": r"vm/test_privileges",
-    "Throttling": r"vm/test_throttling",
     "Objects from clang 14 and clang 19": r"vm/test_compilers",
     "One clear error below 6.1": r"vm/test_minimum.*one_error",
     "Loading and filtering recordings": r"vm/test_minimum",
-    "Your own BPF objects": r"tests/(bpf|packaging)/",
     "Other tests": r"",
 }
 
@@ -57,7 +64,7 @@ def _tests(results):
             feature = next(feature for feature, pattern in FEATURES.items() if re.search(pattern, test))
             outcomes[feature, name][outcome] += 1
     yield "", *results
-    for feature in sorted(FEATURES, key=lambda feature: FEATURES[feature].startswith(("vm/", "against"))):
+    for feature in FEATURES:
         if any(outcomes[feature, name] for name in results):
             yield feature, *(_cell(outcomes[feature, name]) for name in results)
 

@@ -14,6 +14,7 @@ SILENCE = 360
 # numpy needs x86-64-v2. perf decodes IBS only in files from AMD machines.
 _X86_CPU = "qemu64,vendor=AuthenticAMD,family=25,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+lahf-lm,pmu=off"
 _KERNEL_OPTIONS = "quiet loglevel=3 panic=-1 oops=panic mitigations=off ibt=off nowatchdog no_timer_check"
+_KERNEL_OPTIONS += " tsc=reliable init_on_alloc=0"  # for speed under emulation
 
 
 def run_guest(row, command, folder, output, *, silence=SILENCE):
