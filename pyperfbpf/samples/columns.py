@@ -28,7 +28,7 @@ class Column(NamedTuple):
 
     def public(self) -> Array:
         """Read-only, because the values may be the recording's own."""
-        values = self.values.view()
+        values = np.ascontiguousarray(self.values).view()
         values.flags.writeable = False
         return (
             values if self.missing is None else np.ma.MaskedArray(values, self.missing.copy(), shrink=False)

@@ -39,6 +39,47 @@ class _Growing:
         self._array = larger
 
 
+class _Thrifty(_Growing):
+    """Holds only one value for as long as all are the same, as an event's id and often the pid and CPU are.
+
+    Touching fresh memory is most of what loading costs.
+    """
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        super().__init__(dtype)
+        self._only: Array | None = np.zeros(1, dtype)
+        self._scratch = np.empty(0, dtype)
+
+    def room(self, start: int, count: int, foresight: float) -> Array:
+        if self._only is None:
+            return super().room(start, count, foresight)
+        if count > len(self._scratch):
+            self._scratch = np.empty(2 * count, self._only.dtype)
+        self._scratch[:count] = 0
+        return self._scratch[:count]
+
+    def put(self, start: int, values: Array, foresight: float) -> None:
+        if self._only is not None and len(values):
+            if not start:
+                self._only = values[:1].copy()
+            if start == self.length and (values == self._only).all():
+                self.length += len(values)
+                return
+            self._spread(start + len(values), foresight)
+        super().put(start, values, foresight)
+
+    def finish(self, length: int) -> Array:
+        if self._only is not None and length == self.length:
+            return np.broadcast_to(self._only, length)
+        self._spread(length, 1)
+        return super().finish(length)
+
+    def _spread(self, length: int, foresight: float) -> None:
+        if self._only is not None:
+            self._array = np.zeros(int(length * foresight), self._only.dtype)
+            self._array[: self.length], self._only = self._only, None
+
+
 class Columns:
     """An array that one run lacks is absent in it."""
 
@@ -92,7 +133,9 @@ class Columns:
         return Decoded(self.length, arrays, absent)
 
     def _begin(self, name: str, example: Array | Ragged, foresight: float) -> None:
-        self._values[name] = _Growing(example.data.dtype if isinstance(example, Ragged) else example.dtype)
+        self._values[name] = (
+            _Growing(example.data.dtype) if isinstance(example, Ragged) else _Thrifty(example.dtype)
+        )
         if isinstance(example, Ragged):
             self._places[name] = _Growing(np.dtype(np.int64)), _Growing(np.dtype(np.int64))
         self._mark(name, 0, np.ones(self.length, np.bool_), foresight)

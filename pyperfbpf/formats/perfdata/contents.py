@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from pyperfbpf.errors import FormatError
-from pyperfbpf.fields.store import EventInfo, Store
+from pyperfbpf.fields.store import EventInfo, Store, is_uniform
 from pyperfbpf.formats.perfdata.columns import Columns
 from pyperfbpf.formats.perfdata.counters import expand_readings
 from pyperfbpf.formats.perfdata.events import UPDATE_NAME, Demultiplexer, check_count, identify, is_dummy
@@ -27,6 +27,7 @@ from pyperfbpf.samples.stats import Stats
 SMALLEST_ATTR = 64
 _COMPRESSED = (Record.COMPRESSED, Record.COMPRESSED2)
 _PERFS_OWN = Record.ATTR  # and up
+_FINISHED_ROUND = 68  # very common, and of no use to a reader that sorts everything
 
 
 class Contents:
@@ -66,6 +67,8 @@ class Contents:
                     if compressed:
                         raise BadRecord("is compressed twice", start)
                     self._inflate(kind, body, start)
+                elif kind == _FINISHED_ROUND:
+                    continue
                 elif kind >= _PERFS_OWN:
                     self._take_perfs(kind, buffer[start:], size, offset + start)
                 elif found := self._decoders(start).sideband.decode(buffer, start):
@@ -189,7 +192,7 @@ class Contents:
         if all(dummies) or not any(dummies) or not isinstance(events, np.ndarray):
             return list(range(len(dummies)))
         hidden = np.array(dummies)
-        hidden[events[hidden[events]]] = False
+        hidden[events[:1] if is_uniform(events) else events[hidden[events]]] = False
         return [int(index) for index in np.flatnonzero(~hidden)]
 
     def _identify(self, index: int) -> EventInfo:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
-from pyperfbpf.fields.store import Array, EventInfo
+from pyperfbpf.fields.store import Array, EventInfo, look_up
 from pyperfbpf.formats.perfdata.features import Features
 from pyperfbpf.perf.attr import Attr, Flag, Type
 from pyperfbpf.perf.decode import Allocator, BadRecord, Decoded, Decoder, Spans, fixed_period
@@ -94,14 +95,15 @@ class Demultiplexer:
         if not self._periods.any():
             return
         events, stated = samples.arrays.get("event"), samples.arrays.get("period")
-        periods = self._periods
-        fixed = periods[events] if isinstance(events, np.ndarray) else np.full(samples.length, periods[0])
+        if not isinstance(events, np.ndarray):
+            events = np.broadcast_to(0, samples.length)
+        fixed = look_up(self._periods, events)
         if not isinstance(stated, np.ndarray):
             samples.arrays["period"] = fixed
             if not self._periods.all():
                 samples.absent["period"] = fixed == 0
         elif "period" in samples.absent:
-            stated += fixed
+            samples.arrays["period"] = stated + fixed
             samples.absent["period"] &= fixed == 0
 
     def empty(self, index: int) -> Decoded:
@@ -122,11 +124,16 @@ class Demultiplexer:
         if not bits & (Sample.IDENTIFIER | Sample.ID):
             raise BadRecord("does not say to which of several events it belongs", int(samples.starts[0]))
         before = 0 if bits & Sample.IDENTIFIER else (bits & _BEFORE_ID).bit_count()
-        numbers, _ = Decoder([(skip(8 + 8 * before), number("id"))]).locate(buffer, samples)
-        events, known = self.owners(numbers["id"])
+        ids = _id_decoder(before).locate(buffer, samples)[0]["id"]
+        events, known = self.owners(ids[:1] if (ids == ids[0]).all() else ids)
         if not known.all():
             raise BadRecord("is a sample of no event in the file", int(samples.starts[known.argmin()]))
-        return events
+        return np.broadcast_to(events, len(ids))
+
+
+@cache
+def _id_decoder(words_before: int) -> Decoder:
+    return Decoder([(skip(8 + 8 * words_before), number("id"))])
 
 
 def check_count(count: int, offset: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyperfbpf.fields.store import Array, Ragged
+from pyperfbpf.fields.store import Array, Ragged, is_uniform
 from pyperfbpf.perf.decode import Decoded
 
 _SHORT_RUN = 2048  # below this on average, looking at each run costs more than it saves
@@ -20,6 +20,7 @@ def sort_by_time(samples: Decoded) -> None:
     arrays: list[Array] = list({id(mask): mask for mask in samples.absent.values()}.values())
     for array in samples.arrays.values():
         arrays += [array.starts, array.lengths] if isinstance(array, Ragged) else [array]
+    arrays = [array for array in arrays if not is_uniform(array)]
     for span in list(tangles(time)):
         order = np.argsort(time[span], kind="stable")
         scratch = np.empty(len(order) * max(array.itemsize for array in arrays), np.uint8)
