@@ -13,12 +13,14 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 /* Rings wake us at a watermark, since a wake-up for each sample slows the target down. This finds the rest. */
 #define TICK_MS 25
 #define FIRST_CAPACITY (256 << 10)
+#define LONGEST_COPY (64 << 10) /* more than any record, and less than one growth of a buffer */
 #define SIDEBAND_BOUND (256 << 20)
 
 enum source { SOURCE_RING, SOURCE_END, SOURCE_QUIT };
@@ -79,22 +81,32 @@ static bool grow(struct buffer *buffer)
 	return true;
 }
 
-/* Appends the record at `offset` of a ring, around whose end it may wrap. */
-static bool enqueue(struct queue *queue, const char *ring, size_t ring_size, size_t offset, size_t size)
+/* Appends records of one size from `offset` of a ring, around whose end they may wrap. Returns how many fitted. */
+static size_t enqueue(struct queue *queue, const char *ring, size_t ring_size, size_t offset, size_t each,
+		      size_t count)
 {
 	struct buffer *buffer = &queue->filling;
-	size_t before_end = ring_size - offset;
+	size_t room = (queue->bound - buffer->size) / each;
+	size_t size = each * MIN(count, room), before_end = MIN(size, ring_size - offset);
 
-	if (buffer->size + size > queue->bound || (buffer->size + size > buffer->capacity && !grow(buffer)))
-		return false;
-	if (size <= before_end) {
-		memcpy(buffer->data + buffer->size, ring + offset, size);
-	} else {
-		memcpy(buffer->data + buffer->size, ring + offset, before_end);
-		memcpy(buffer->data + buffer->size + before_end, ring, size - before_end);
-	}
+	if (!size || (buffer->size + size > buffer->capacity && !grow(buffer)))
+		return 0;
+	memcpy(buffer->data + buffer->size, ring + offset, before_end);
+	memcpy(buffer->data + buffer->size + before_end, ring, size - before_end);
 	buffer->size += size;
-	return true;
+	return size / each;
+}
+
+/* How many records from `tail` on have this very header, up to a copy's worth. Records are whole words. */
+static size_t run_length(const char *ring, size_t ring_size, uint64_t tail, uint64_t head)
+{
+	const struct perf_event_header *first = (const void *)(ring + (tail & (ring_size - 1)));
+	size_t count = 0;
+
+	for (uint64_t at = tail; at < head && at - tail + first->size <= LONGEST_COPY; at += first->size, count++)
+		if (memcmp(ring + (at & (ring_size - 1)), first, sizeof(*first)))
+			break;
+	return count;
 }
 
 static void empty_ring(struct ppb_drain *drain, const struct ring *ring)
@@ -105,23 +117,22 @@ static void empty_ring(struct ppb_drain *drain, const struct ring *ring)
 	struct ppb_drain_counts *counts = &drain->counts;
 
 	while (tail < head) {
-		/* Records are whole words, so a header is never split. */
-		size_t offset = tail & (size - 1);
+		size_t offset = tail & (size - 1), count = run_length(data, size, tail, head);
 		const struct perf_event_header *header = (const void *)(data + offset);
 
 		if (header->type == PERF_RECORD_THROTTLE) {
-			counts->throttled++;
+			counts->throttled += count;
 		} else if (header->type == PERF_RECORD_UNTHROTTLE || header->type == PERF_RECORD_LOST) {
 			/* A LOST record only comes with the next record that fits, so losses are counted elsewhere. */
 		} else if (ring->is_sideband && header->type != PERF_RECORD_SAMPLE) {
-			counts->sideband_dropped += !enqueue(&drain->sideband, data, size, offset, header->size);
+			counts->sideband_dropped += count - enqueue(&drain->sideband, data, size, offset, header->size, count);
 		} else if (!ring->is_sideband && header->type == PERF_RECORD_SAMPLE) {
-			if (enqueue(&drain->samples, data, size, offset, header->size))
-				counts->queued++;
-			else
-				counts->dropped++;
+			size_t queued = enqueue(&drain->samples, data, size, offset, header->size, count);
+
+			counts->queued += queued;
+			counts->dropped += count - queued;
 		}
-		tail += header->size;
+		tail += count * header->size;
 	}
 	__atomic_store_n(&ring->page->data_tail, tail, __ATOMIC_RELEASE);
 }
