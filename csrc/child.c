@@ -7,12 +7,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define CHANNEL 3
-
 /* Other threads may have held locks at the fork, so this makes system calls and nothing else. */
-static int prepare(const char *cwd, const int stdio[3], int channel)
+static int prepare(const char *cwd, const int stdio[3], const int *kept)
 {
-	int copies[3];
+	int copies[3], first = 3;
 
 	for (int number = 1; number < NSIG; number++) {
 		struct sigaction action;
@@ -24,17 +22,18 @@ static int prepare(const char *cwd, const int stdio[3], int channel)
 	}
 	/* By way of copies, since one stream may be given as another's number. */
 	for (int i = 0; i < 3; i++)
-		copies[i] = stdio[i] < 0 ? -1 : fcntl(stdio[i], F_DUPFD, CHANNEL + 1);
-	if (channel != CHANNEL && dup3(channel, CHANNEL, O_CLOEXEC) < 0)
-		_exit(127);
+		copies[i] = stdio[i] < 0 ? -1 : fcntl(stdio[i], F_DUPFD_CLOEXEC, first);
 	for (int i = 0; i < 3; i++)
 		if (stdio[i] >= 0 && dup2(copies[i], i) < 0)
 			return -1;
-	return syscall(SYS_close_range, CHANNEL + 1, ~0U, 0) || (cwd && chdir(cwd));
+	for (; *kept >= 0; first = *kept++ + 1)
+		if (*kept > first && syscall(SYS_close_range, first, *kept - 1, 0))
+			return -1;
+	return syscall(SYS_close_range, first, ~0U, 0) || (cwd && chdir(cwd));
 }
 
 int ppb_spawn(const char *path, char *const argv[], char *const envp[], const char *cwd, const int stdio[3],
-	      int channel, int own_session)
+	      int channel, const int *kept, int own_session)
 {
 	sigset_t all, before;
 	int pid, error;
@@ -50,12 +49,12 @@ int ppb_spawn(const char *path, char *const argv[], char *const envp[], const ch
 	}
 	if (own_session)
 		setsid();
-	if (!prepare(cwd, stdio, channel)) {
-		if (read(CHANNEL, &go, 1) != 1)
+	if (!prepare(cwd, stdio, kept)) {
+		if (read(channel, &go, 1) != 1)
 			_exit(127);
 		pthread_sigmask(SIG_SETMASK, &before, NULL);
 		execve(path, argv, envp);
 	}
 	error = errno;
-	_exit(write(CHANNEL, &error, sizeof(error)) < 0 ? 126 : 127);
+	_exit(write(channel, &error, sizeof(error)) < 0 ? 126 : 127);
 }

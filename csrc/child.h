@@ -3,7 +3,8 @@
 
 /*
  * The child takes `stdio` (-1 leaves one as it is) and `cwd` (or NULL), then waits for a byte on `channel`.
+ * It closes the descriptors above 2 that are not in `kept`, which rises, has `channel` and ends with -1.
  * If the other end closes instead, it exits. If it cannot exec, it sends errno as an int. Returns its pid, or -errno.
  */
 int ppb_spawn(const char *path, char *const argv[], char *const envp[], const char *cwd, const int stdio[3],
-	      int channel, int own_session);
+	      int channel, const int *kept, int own_session);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import select
 import shutil
@@ -9,7 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -56,14 +57,17 @@ class Child:
         with ExitStack() as theirs, ExitStack() as on_failure:
             self._channel, other_end = socket.socketpair()
             on_failure.enter_context(self._channel)
-            theirs.enter_context(other_end)
+            with other_end:  # above the streams, in case one of ours is closed
+                channel = fcntl.fcntl(other_end, fcntl.F_DUPFD_CLOEXEC, 3)
+            theirs.callback(os.close, channel)
+            kept = [*sorted({channel, *_inheritable()}), -1]
             streams: list[int] = []
             for stream in command._streams:
                 streams.append(_descriptor(stream, streams, theirs))
             argv, envp = _strings(command._argv), _strings(variables)
             cwd = os.fsencode(command._cwd) if command._cwd else ffi.NULL
             self.pid: int = lib.ppb_spawn(
-                os.fsencode(path), argv, envp, cwd, streams, other_end.fileno(), own_session
+                os.fsencode(path), argv, envp, cwd, streams, channel, kept, own_session
             )
             if self.pid < 0:
                 raise TargetError(f"cannot start `{self._name}`: {os.strerror(-self.pid)}.")
@@ -137,6 +141,14 @@ def _descriptor(stream: Stream, earlier: Sequence[int], stack: ExitStack) -> int
             f"a command's stream is an open file or a descriptor, not {stream!r:.60}."
         ) from None
     return fd
+
+
+def _inheritable() -> Iterator[int]:
+    """Such as a shell's `<(...)` and make's job server. Nothing that Python opens is, unless asked."""
+    for fd in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):
+            if fd > 2 and os.get_inheritable(fd):
+                yield fd
 
 
 def _strings(texts: Sequence[str]) -> list[Any]:

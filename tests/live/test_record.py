@@ -174,11 +174,23 @@ def test_modifiers_choose_the_privilege_level():
 @pytest.mark.needs("host")
 def test_a_command_has_its_environment_folder_and_streams(tmp_path):
     with open(tmp_path / "out", "w") as out:
-        script = ["sh", "-c", 'echo "$GREETING $PWD"; echo more >&2; ls /proc/$$/fd; exit 3']
+        script = [
+            "sh",
+            "-c",
+            'echo "$GREETING $PWD"; echo more >&2; cat /dev/fd/$1; ls /dev/fd/$2 2>&-; exit 3',
+            "sh",
+        ]
+        shared, private = os.pipe(), os.dup(out.fileno())
+        os.set_inheritable(shared[0], True)
+        os.write(shared[1], b"inherited")
+        os.close(shared[1])
+        script += [str(shared[0]), str(private)]
         environment = {"GREETING": "hello", "PATH": os.defpath}
         target = pb.Command(script, environment, tmp_path, subprocess.DEVNULL, out, subprocess.STDOUT)
         assert pb.record("page-faults", target).returncode == 3
-    assert (tmp_path / "out").read_text().split() == ["hello", str(tmp_path), "more", "0", "1", "2"]
+    assert (tmp_path / "out").read_text().split() == ["hello", str(tmp_path), "more", "inherited"]
+    os.close(shared[0])
+    os.close(private)
 
 
 def test_names_with_spaces_and_bytes_that_are_not_utf8(tmp_path):
