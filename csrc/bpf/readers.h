@@ -56,6 +56,8 @@ ROUTINE read_branch_to(struct bpf_perf_event_data *ctx, __u64 *out, __u64 index)
 
 READER(branch_count)
 
+const volatile __u32 max_frames = PPB_MAX_FRAMES; /* or the kernel's limit, if that is lower */
+
 #define CONTEXT_KERNEL ((__u64)-128)
 #define CONTEXT_USER ((__u64)-512)
 #define FIRST_CONTEXT ((__u64)-4095)
@@ -124,7 +126,7 @@ ROUTINE chain_is_whole(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu)
 	__u64 markers = 1 + (cpu->chain[1] == CONTEXT_KERNEL);
 
 	(void)ctx;
-	return cpu->chain[0] < PPB_MAX_FRAMES + markers;
+	return cpu->chain[0] < max_frames + markers;
 }
 
 #define READERS(X)                                                                                      \

@@ -46,7 +46,7 @@ def read_counts(table: RawMap, action: Action, counters: Mapping[str, int], blan
     if action.sections:
         chains, lengths = keys[".chain"], np.maximum(keys[".bytes"], 0) // 8
         used = np.arange(chains.shape[1]) < lengths[:, None]
-        arrays["callchain"] = Ragged(chains[used], np.cumsum(lengths) - lengths, lengths)
+        arrays["callchain"] = Ragged.packed(chains[used], lengths)
         arrays["misc"] = np.where(chains[:, 0] == KERNEL, Misc.KERNEL, Misc.USER).astype(np.uint16)
         arrays = {"time": values["time"].copy(), "tid": values["tid"].astype(np.uint32)} | arrays
         arrays["pid"] = keys["pid"].astype(np.uint32)

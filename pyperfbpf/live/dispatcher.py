@@ -70,6 +70,7 @@ class Dispatcher:
             "contested": plan.conditions.contested,
             "only_mode": _only_mode(plan.excluded),
             "only_tid": only_tid,
+            "max_frames": min(plan.conditions.max_stack, lib.PPB_MAX_FRAMES),
             "page_shift": mmap.PAGESIZE.bit_length() - 1,
             **dict(zip(("drain_tid", "pump_tid"), own_threads, strict=False)),
         }

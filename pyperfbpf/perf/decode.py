@@ -161,7 +161,7 @@ def _gather(buffer: Any, spans: Spans, dtype: np.dtype[Any]) -> Ragged:
         len(lengths),
         pointer("uint8_t", data),
     )
-    return Ragged(data, np.cumsum(lengths) - lengths, lengths)
+    return Ragged.packed(data, lengths)
 
 
 def marked(word: Array, names: Sequence[str]) -> Iterator[tuple[str, Mask]]:

@@ -82,6 +82,8 @@ static __always_inline struct ppb__gate_task *ppb__gate_task(struct ppb__gate_st
 	struct task_struct___ppb *task = ppb__task();
 	struct ppb__gate_task *mine;
 
+	if (!create && !task->bpf_storage) /* which spares the helper's call */
+		return 0;
 	mine = bpf_task_storage_get(&ppb_gate_tasks, (void *)task, 0, create ? BPF_LOCAL_STORAGE_GET_F_CREATE : 0);
 	if (!mine)
 		return 0;
