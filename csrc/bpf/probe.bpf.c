@@ -4,16 +4,13 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-__u64 runs, has_kfunc, has_sample_flags, was_prepared;
+__u64 runs, has_kfunc, was_prepared;
 
 SEC("perf_event")
 int ppb_probe(struct bpf_perf_event_data *ctx)
 {
 	runs++;
 	has_kfunc = PPB__DIRECT;
-	if (bpf_core_field_exists(((struct perf_sample_data___ppb *)0)->sample_flags)) {
-		has_sample_flags = true;
-		was_prepared = ppb__filled(ppb__data(ctx), PPB__SAMPLE_TIME);
-	}
+	was_prepared = ppb__filled(ppb__data(ctx), PPB__SAMPLE_TIME);
 	return 0;
 }

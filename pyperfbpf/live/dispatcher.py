@@ -77,7 +77,7 @@ class Dispatcher:
         shared: dict[str, Any] = {**maps, **(options.gate.maps if options.gate else {})}
         if options.program and "ppb_consumed" in options.program._object.maps:
             shared["ppb_consumed"] = options.program._object.maps["ppb_consumed"]
-        self._object = stack.enter_context(_load(constants, shared))
+        self._object = stack.enter_context(BpfObject(features.OBJECTS / "sampler.bpf.o", constants, shared))
         self.program = self._object.programs["ppb_dispatch"]
         names = bytes(self._object.globals["routine_names"]).rstrip(b"\0").decode().split()
         self._routines = split_routines(self._object.programs["ppb_filter"]._instructions(), names)
@@ -134,15 +134,6 @@ class Dispatcher:
 
     def _link(self, slot: int, fd: int) -> None:
         self._maps["links"].update(struct.pack("I", slot), struct.pack("I", fd))
-
-
-def _load(constants: Mapping[str, object], maps: Mapping[str, Any]) -> BpfObject:
-    try:
-        return BpfObject(features.OBJECTS / "sampler.bpf.o", constants, maps)
-    except BpfError:
-        if not features.behaviour().sample_flags:
-            raise features.too_old() from None
-        raise
 
 
 def _only_mode(excluded: int) -> int:

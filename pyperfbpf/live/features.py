@@ -39,6 +39,7 @@ DESCRIPTIONS = {
     "process_connector": ("following processes by name", "6.1"),
 }
 
+_KERNEL_TYPES = Path("/sys/kernel/btf/vmlinux")
 _REFRESH = 0x2402  # PERF_EVENT_IOC_REFRESH
 _PAGE_FAULTS = 2
 _PROBE_FAULTS = 8
@@ -46,7 +47,6 @@ _TRIAL_PERIOD = 1 << 20
 
 
 class Behaviour(NamedTuple):
-    sample_flags: bool
     kfunc: bool
     prepared_sample: bool
     quiet_rejection: bool
@@ -55,7 +55,7 @@ class Behaviour(NamedTuple):
 def features() -> dict[str, bool | None]:
     """Whether this kernel and machine have each feature; None where we lack the privilege to find out."""
     probes: dict[str, Callable[[], bool]] = {
-        "profiling": lambda: behaviour().sample_flags,
+        "profiling": lambda: bool(behaviour()),
         "kfunc": lambda: behaviour().kfunc,
         "prepared_sample": lambda: behaviour().prepared_sample,
         "quiet_rejection": lambda: behaviour().quiet_rejection,
@@ -74,17 +74,24 @@ def traps_after_store() -> bool:
 
 
 def require_kernel() -> None:
-    """Quick, so it may pass a Linux 6.0, which `too_old` is also for."""
     with _page_faults():
         pass
-    if not Path("/sys/kernel/btf/vmlinux").exists():
+    if not _KERNEL_TYPES.exists():
         raise UnsupportedError(
             "this kernel does not describe its own types in /sys/kernel/btf/vmlinux, which live profiling "
             "needs. Use one built with CONFIG_DEBUG_INFO_BTF, as distributions' are."
         )
+    if not _has_sample_flags():
+        raise _too_old()
 
 
-def too_old() -> UnsupportedError:
+@cache
+def _has_sample_flags() -> bool:
+    """Stable 5.x kernels have gained PERF_FORMAT_LOST but not this, and may be too old to load our probe."""
+    return b"\0sample_flags\0" in _KERNEL_TYPES.read_bytes()
+
+
+def _too_old() -> UnsupportedError:
     return UnsupportedError(
         f"live profiling needs Linux 6.1 or later, for sample_flags and exact counts of lost samples; this is "
         f"{os.uname().release}. Recordings still load, with pb.load or `pyperfbpf report`."
@@ -104,7 +111,7 @@ def behaviour() -> Behaviour:
                 os.sched_yield()
         syscall.disable(event)
         found = probe.globals
-        flags = (bool(found[name]) for name in ("has_sample_flags", "has_kfunc", "was_prepared"))
+        flags = (bool(found[name]) for name in ("has_kfunc", "was_prepared"))
         return Behaviour._make((*flags, found["runs"] >= _PROBE_FAULTS))
 
 
@@ -169,7 +176,7 @@ def _page_faults() -> Iterator[int]:
         fd = syscall.open_event(attr, 0, -1)
     except OSError as error:
         failure: Error = explain(error, parse_event("page-faults"), attr, 0, -1)
-        raise (too_old() if error.errno == errno.EINVAL else failure) from None
+        raise (_too_old() if error.errno == errno.EINVAL else failure) from None
     try:
         yield fd
     finally:
