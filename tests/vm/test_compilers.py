@@ -19,13 +19,16 @@ KEEP = """
 #include "pyperfbpf.h"
 SEC("perf_event") int keep(void *ctx) { return ctx != NULL; }
 """
-PREPARED = ("phys_addr", "code_pgsz", "data_pgsz")
+#: Fields that some kernels refuse, and the feature that each needs.
+OPTIONAL = dict.fromkeys(("phys_addr", "code_pgsz", "data_pgsz"), "prepared_sample") | {
+    "value": "watch_value"
+}
 TERMS = [
     *("ip", "pid", "tid", "cpu", "time", "period", "id", "uid", "gid", "kernel", "user", "comm == 'x'"),
-    *("cgroup == /", "value", "weight", "weight2", "weight3", "txn", "data_src", "mem_lvl == l2", "reg.sp"),
+    *("cgroup == /", "weight", "weight2", "weight3", "txn", "data_src", "mem_lvl == l2", "reg.sp"),
     *("raw.size", "raw.u32(4)", "mem.u64(addr)", "ibs.dc_miss", "branch.from has 1..2", "branch.to has 1..2"),
     *("stack has symbol('touch')", "addr in mapping('[heap]')", "ip in mapping('libc*')"),
-    *(PREPARED if expected("prepared_sample") else ()),
+    *(name for name, feature in OPTIONAL.items() if expected(feature)),
 ]
 
 
@@ -78,4 +81,4 @@ def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
         options = {"count_by": ["stack"], "program": own.programs["keep"]}
         counted = pb.record("page-faults", command, period=1, where=tour.WHERE, **options)
     assert counted.counts["count"].tolist() == [tour.PAGES]
-    assert unused == (set() if expected("prepared_sample") else {f"read_{name}" for name in PREPARED})
+    assert unused == {f"read_{name}" for name, feature in OPTIONAL.items() if not expected(feature)}
