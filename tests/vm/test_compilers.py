@@ -7,6 +7,7 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf.build import compile_bpf
+from pyperfbpf.filters.kernel.frame import Function
 from pyperfbpf.filters.kernel.linker import link
 from pyperfbpf.live import dispatcher, features, gate, request
 from tests.expected import expected
@@ -54,19 +55,24 @@ def test_every_object_loads(objects):
 
 def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
     """The verifier sees only the routines that a filter calls, so these filters call them all."""
-    unused = None
+    defined, used = set(), set()
+    routine = Function.routine
+
+    def call_and_note(function, name, *arguments):  # a short routine is copied in, and never linked
+        used.add(name)
+        routine(function, name, *arguments)
 
     def link_and_note(main, functions, maps):
-        nonlocal unused
-        unused = {name for name in functions if isinstance(name, str)} if unused is None else unused
+        defined.update(name for name in functions if isinstance(name, str))
         pending, reached = [main], set()
         while pending:
             names = set(pending.pop().references.values()) - reached - set(maps)
             reached |= names
             pending += (functions[name] for name in names)
-        unused -= reached
+        used.update(reached)
         return link(main, functions, maps)
 
+    monkeypatch.setattr(Function, "routine", call_and_note)
     monkeypatch.setattr(dispatcher, "link", link_and_note)
     monkeypatch.setattr(request, "why_not", lambda event, name: None)  # page faults have no weight, for one
     command = pb.Command(tour.argv(min(os.sched_getaffinity(0))))
@@ -81,4 +87,5 @@ def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
         options = {"count_by": ["stack"], "program": own.programs["keep"]}
         counted = pb.record("page-faults", command, period=1, where=tour.WHERE, **options)
     assert counted.counts["count"].tolist() == [tour.PAGES]
+    unused = defined - used
     assert unused == {f"read_{name}" for name, feature in OPTIONAL.items() if not expected(feature)}
