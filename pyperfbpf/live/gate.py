@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from operator import attrgetter
 from pathlib import Path
 from types import MappingProxyType
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.errors import UsageError
-from pyperfbpf.live.gate_flags import SCOPES, Flags, Forward, Refusal, ThreadHold
+from pyperfbpf.live.gate_flags import CLOSED, SCOPES, Flags, Forward
 from pyperfbpf.live.gate_sites import between_sites, inside_sites
 from pyperfbpf.live.uprobes import Uprobes
 
@@ -24,17 +24,35 @@ if TYPE_CHECKING:
 
 _OBJECT = Path(__file__).parent.parent / "gate.bpf.o"
 _MAPS = ("ppb_gate_state", "ppb_gate_slots", "ppb_gate_tasks", "ppb_gate_cpus")
-_CLOSED = "this Gate has been released by close(). Make a new one."
 
 
-class Gate:
+class Gate(threading.local):
     """Lets samples through while it is open: for one thread, for one CPU, or for all.
 
     It starts closed. `with gate:` opens it, and so does `ppb_gate_open()` in a BPF object loaded with
     `maps=gate.maps`. Openings nest. What it turns away is counted in `Stats.gated`.
     """
 
+    # Slots are shared. Other attributes are a thread's own, which makes `with` one look-up, and __init__ is
+    # run again for each thread.
+    __slots__ = (
+        "_binary",
+        "_bpf",
+        "_flags",
+        "_forks",
+        "_functions",
+        "_lock",
+        "_release",
+        "_scope",
+        "_uprobes",
+        "_users",
+    )
+
     def __init__(self, scope: str = "thread") -> None:
+        self._enter: Callable[[], object] = self._first_enter
+        self._leave: Callable[[object, object, object], None] = self._first_leave
+        if hasattr(self, "_scope"):
+            return
         if not isinstance(scope, str) or scope.strip().lower() not in SCOPES:
             raise UsageError(f"a gate's scope is 'thread', 'cpu' or 'all', not {scope!r}.")
         self._scope = scope.strip().lower()
@@ -43,20 +61,11 @@ class Gate:
         self._bpf = BpfObject(_OBJECT)
         self._release = weakref.finalize(self, self._bpf.close)
         self._release.atexit = False
-        flags = Flags(self._bpf, self._scope, self)
-        self._flags: Flags | None = flags
+        self._flags: Flags | None = Flags(self._bpf, self._scope, self)
         self._uprobes = Uprobes()
         self._lock = threading.Lock()
         self._users = 0
         self._forks = contextlib.ExitStack()
-        self._thread: ThreadHold | Refusal
-        if self._scope == "cpu":
-            self._thread = Refusal(
-                "`with` cannot open a gate for a CPU, because the thread may move to another. "
-                "Use scope='thread', or call ppb_gate_open() from a BPF program."
-            )
-        else:
-            self._thread = ThreadHold(flags)
 
     @classmethod
     def inside(cls, function: str, binary: str | os.PathLike[str] | None = None) -> Gate:
@@ -90,14 +99,14 @@ class Gate:
         def __exit__(self, *error: object) -> None: ...
 
     else:
-        __enter__ = Forward(attrgetter("_thread.enter"))
-        __exit__ = Forward(attrgetter("_thread.leave"))
+        __enter__ = Forward(attrgetter("_enter"))
+        __exit__ = Forward(attrgetter("_leave"))
 
     @property
     def maps(self) -> Mapping[str, Map]:
         """For `BpfObject(..., maps=gate.maps)`."""
         if not self._flags:
-            raise UsageError(_CLOSED)
+            raise UsageError(CLOSED)
         return MappingProxyType({name: self._bpf.maps[name] for name in _MAPS})
 
     def close(self) -> None:
@@ -105,7 +114,7 @@ class Gate:
         with self._lock:
             if self._flags:
                 self._flags.close()
-            self._flags, self._thread = None, Refusal(_CLOSED)
+            self._flags = None
             self._release()
 
     def __repr__(self) -> str:
@@ -114,11 +123,28 @@ class Gate:
         arguments = [*map(repr, self._functions), *([f"binary={self._binary!r}"] if self._binary else [])]
         return f"Gate.{'inside' if len(self._functions) == 1 else 'between'}({', '.join(arguments)})"
 
+    def _first_enter(self) -> object:
+        if not self._flags:
+            raise UsageError(CLOSED)
+        if self._scope == "cpu":
+            raise UsageError(
+                "`with` cannot open a gate for a CPU, because the thread may move to another. "
+                "Use scope='thread', or call ppb_gate_open() from a BPF program."
+            )
+        self._hold = hold = self._flags.hold()
+        self._enter, self._leave = hold.enter, hold.leave
+        return hold.enter()
+
+    def _first_leave(self, kind: object, error: object, traceback: object) -> None:
+        """`with` looks this up before it enters."""
+        if hasattr(self, "_hold"):
+            self._hold.leave(kind, error, traceback)
+
     @contextlib.contextmanager
     def _attach(self, place: Place) -> Iterator[None]:
         """Probes the gate's functions, if it has any, for one Profiler."""
         if not self._flags:
-            raise UsageError(_CLOSED)
+            raise UsageError(CLOSED)
         if not self._functions:
             yield
             return

@@ -12,7 +12,7 @@ import struct
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
 from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.bpf.raw import run_program
@@ -23,6 +23,7 @@ _STATE = struct.Struct("IIIIQ")
 _SCOPE, _EPOCH, _HELD = range(3)
 _SLOT = struct.Struct("IIII")
 _SLOTS = 16384
+CLOSED = "this Gate has been released by close(). Make a new one."
 
 
 class _Flag(Protocol):
@@ -66,6 +67,14 @@ class _CountedFlag:
         if value != self._value:
             self._value = value
             run_program(self._bpf.programs["ppb_gate_up" if value else "ppb_gate_down"].fileno())
+
+
+class _Released:
+    """The flag of a gate that has been closed for good."""
+
+    def __setitem__(self, index: int, value: int) -> None:
+        if value:
+            raise UsageError(CLOSED)
 
 
 class Flags:
@@ -114,7 +123,9 @@ class Flags:
             hold.move(self._claim_slot() if survives else bytearray(1), survives)
 
     def close(self) -> None:
-        _all_flags.discard(self)  # the mappings go with the last `with` block that is under way
+        _all_flags.discard(self)
+        for hold in filter(None, [self._everyone, *self._holds]):
+            hold.move(_Released(), False)
 
 
 _all_flags: weakref.WeakSet[Flags] = weakref.WeakSet()
@@ -126,27 +137,6 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
-
-
-class ThreadHold(threading.local):
-    """Made anew, with the same argument, by each thread that looks at it."""
-
-    def __init__(self, flags: Flags) -> None:
-        self._hold = hold = flags.hold()
-        self.enter, self.leave = hold.enter, hold.leave
-
-
-class Refusal:
-    """Stands in for a ThreadHold where `with` cannot work."""
-
-    def __init__(self, message: str) -> None:
-        self._message = message
-
-    def enter(self) -> NoReturn:
-        raise UsageError(self._message)
-
-    def leave(self, *error: object) -> None:
-        pass
 
 
 class Forward(property):
