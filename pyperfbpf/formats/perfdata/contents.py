@@ -91,7 +91,7 @@ class Contents:
                 raise BadRecord("comes before any event", start)
             ours = self.description
             tail = sample_tail(ours.extra, ours.arrays) if ours else ()
-            self._demultiplexer = Demultiplexer(self._events, self.features.machine.arch, tail)
+            self._demultiplexer = Demultiplexer(self._events, self.features, tail)
         return self._demultiplexer
 
     def _inflate(self, kind: int, body: memoryview, start: int) -> None:

@@ -16,7 +16,7 @@ from pyperfbpf.perf.attr import Attr, Flag, Type
 from pyperfbpf.perf.decode import Allocator, BadRecord, Decoded, Decoder, Spans, fixed_period
 from pyperfbpf.perf.decode_sideband import SidebandDecoder
 from pyperfbpf.perf.generic import GENERIC, cache_names, generic_attr
-from pyperfbpf.perf.layout import Layout, number, sample_layout, skip
+from pyperfbpf.perf.layout import BRANCH_COUNTERS, Layout, number, sample_layout, skip
 
 MAX_EVENTS = 65535
 UPDATE_NAME = 2  # PERF_EVENT_UPDATE__NAME
@@ -67,8 +67,10 @@ def _name(attr: Attr, pmu: str) -> str:
 class Demultiplexer:
     """Decodes the samples of all of a file's events. `tail` follows perf's fields in each."""
 
-    def __init__(self, events: Sequence[EventInfo], arch: str | None, tail: Layout) -> None:
+    def __init__(self, events: Sequence[EventInfo], features: Features, tail: Layout) -> None:
         self.attrs = [Attr.unpack(event.attr) for event in events]
+        _share_branch_counters(self.attrs, features.groups)
+        arch = features.machine.arch
         self.layouts = [sample_layout(attr, arch) + tail for attr in self.attrs]
         # perf gives the id 0 to what it makes up, and means the first event.
         by_id = {0: 0} | {one: index for index, event in enumerate(events) for one in event.ids}
@@ -129,6 +131,18 @@ class Demultiplexer:
         if not known.all():
             raise BadRecord("is a sample of no event in the file", int(samples.starts[known.argmin()]))
         return np.broadcast_to(events, len(ids))
+
+
+def _share_branch_counters(attrs: list[Attr], groups: Sequence[slice]) -> None:
+    """If one event asks for them, the kernel puts them in the branch stacks of its whole group."""
+    end = 0
+    for group in groups:  # in order, and apart unless the file is corrupt
+        start, end = max(group.start, end), max(group.stop, end)
+        if any(attr.branch_sample_type & BRANCH_COUNTERS for attr in attrs[start:end]):
+            attrs[start:end] = (
+                replace(attr, branch_sample_type=attr.branch_sample_type | BRANCH_COUNTERS)
+                for attr in attrs[start:end]
+            )
 
 
 @cache

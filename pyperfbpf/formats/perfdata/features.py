@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.store import EventInfo, Machine
 from pyperfbpf.formats.perfdata.header import Cursor
 from pyperfbpf.perf.attr import Attr, Type
@@ -29,6 +30,7 @@ class Feature(enum.IntEnum):
     CMDLINE = 11
     EVENT_DESC = 12
     PMU_MAPPINGS = 16
+    GROUP_DESC = 17
     DIR_FORMAT = 24
     CPU_PMU_CAPS = 28
     CLOCK_DATA = 29
@@ -65,6 +67,7 @@ class Features:
     def __init__(self) -> None:
         self.names: dict[int, str] = {}  # by the event's index
         self.pmus: dict[int, str] = {}  # by type
+        self.groups: list[slice] = []  # of the events
         self.build_ids: dict[str, bytes] = {}
         self.carried: dict[int, bytes] = {}
         self._texts: dict[int, str] = {}
@@ -84,6 +87,16 @@ class Features:
             self.names.update(enumerate(_event_names(section)))
         elif feature == Feature.PMU_MAPPINGS:
             self.pmus.update((section.u32(), section.string()) for _ in range(section.u32()))
+        elif feature == Feature.GROUP_DESC:
+            for _ in range(section.u32()):
+                section.string()
+                leader, members = section.unpack("II")
+                self.groups.append(slice(leader, leader + members))
+        elif feature == Feature.DIR_FORMAT and (version := section.words(1)[0]) != 1:
+            raise FormatError(
+                f"its folder layout, at offset {section.offset}, is of version {version}, and this pyperfbpf "
+                "reads version 1. Upgrade pyperfbpf"
+            )
         elif feature == Feature.BUILD_ID:
             while section.left:
                 self.add_build_id(section)

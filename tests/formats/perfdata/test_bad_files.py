@@ -162,3 +162,16 @@ def test_damage_gives_samples_or_an_error_with_an_offset(name, load_bytes, tmp_p
                 assert len(load(tmp_path / "copy.data")) == len(recording)
                 outcomes.add("loaded")
     assert outcomes == {"refused", "loaded"}
+
+
+def test_a_folder_of_a_later_version_is_refused(tmp_path):
+    attr = Attr(1, 2, period=1, sample_type=1).pack() + bytes(16)
+    start = 104 + len(attr)
+    header = struct.pack("<8s6Q16xQ24x", b"PERFILE2", 104, len(attr), 104, len(attr), start, 16, 1 << 24)
+    content = header + attr + sample(1) + struct.pack("<QQ", start + 32, 8)
+    (tmp_path / "data.0").write_bytes(sample(2))
+    (tmp_path / "data").write_bytes(content + struct.pack("<Q", 1))
+    assert load(tmp_path)["ip"].tolist() == [1, 2]
+    (tmp_path / "data").write_bytes(content + struct.pack("<Q", 2))
+    with pytest.raises(FormatError, match="version 2"):
+        load(tmp_path)
