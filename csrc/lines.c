@@ -50,6 +50,11 @@ struct ppb_lines *ppb_lines_open(int fd, int shared_fd)
 	}
 	if (shared_fd >= 0 && (lines->shared = read_dwarf(shared_fd)))
 		dwarf_setalt(lines->own, lines->shared);
+	/* Given no shared file, libdw takes whichever has the right name, even one from another build. */
+	if (dwarf_getalt(lines->own) != lines->shared) {
+		ppb_lines_close(lines);
+		return NULL;
+	}
 	return lines;
 }
 

@@ -72,6 +72,10 @@ def test_dwarf_that_dwz_has_shared(tmp_path):
     run("dwz", "-m", "shared", "a", "b", cwd=tmp_path)
     assert ".gnu_debugaltlink" in run("readelf", "-SW", other)
     assert deepest(one) == INLINED
+    shared = tmp_path / "shared"
+    another_build = shared.read_bytes().replace(bytes.fromhex(build_id(shared)), b"x" * 20)
+    shared.write_bytes(another_build.replace(b"innermost", b"a_mistake"))
+    assert deepest(one) == ["outer"]
 
 
 def test_compressed_symbols_inside_the_binary(tmp_path):
