@@ -46,10 +46,17 @@ struct ppb_cfi *ppb_cfi_open(int fd, int debug_fd)
 	return cfi;
 }
 
+static void free_rule(struct rule *rule)
+{
+	if (rule)
+		free(rule->cfa.ops);
+	free(rule);
+}
+
 void ppb_cfi_close(struct ppb_cfi *cfi)
 {
 	for (int i = 0; i < 1 << CACHE_BITS; i++)
-		free(cfi->cache[i]);
+		free_rule(cfi->cache[i]);
 	dwarf_cfi_end(cfi->eh_frame);
 	dwarf_end(cfi->debug);
 	elf_end(cfi->debug_elf);
@@ -74,6 +81,11 @@ static enum ppb_cfi_outcome compile(Dwarf_Frame *frame, struct rule *rule)
 	    dwarf_frame_cfa(frame, &ops, &length))
 		return PPB_CFI_FAILED;
 	keep(&rule->cfa, 0, ops, length);
+	if (rule->cfa.ops) { /* unlike a register's program, the CFA's is promised only while the frame lives */
+		if (!(rule->cfa.ops = malloc(length * sizeof(*ops))))
+			return PPB_CFI_FAILED;
+		memcpy(rule->cfa.ops, ops, length * sizeof(*ops));
+	}
 	for (int target = 0; target < PPB_DWARF_REGISTERS; target++) {
 		if (dwarf_frame_register(frame, target, room, &ops, &length))
 			return PPB_CFI_FAILED;
@@ -102,7 +114,7 @@ static const struct rule *rule_at(struct ppb_cfi *cfi, uint64_t address)
 		rule->outcome = compile(frame, rule);
 		free(frame);
 	}
-	free(*slot);
+	free_rule(*slot);
 	*slot = realloc(rule, sizeof(*rule) + rule->count * sizeof(struct recipe));
 	if (!*slot)
 		*slot = rule;
