@@ -57,7 +57,7 @@ class BpfObject:
                 raise UsageError(f"`{name}` is a dict by name, not {type(given).__name__}.")
         self._image, self._label = read_image(path_or_bytes)
         self._links: set[Handle[Any]] = set()
-        self._handle = Handle(self._open(), lib.bpf_object__close, self._label)
+        self._handle = Handle(self._open(), partial(_release, self._links), self._label)
         self._parts = ExitStack()
         try:
             with self._handle as pointer:
@@ -74,9 +74,7 @@ class BpfObject:
 
     def close(self) -> None:
         """Detaches every link and releases the programs and maps."""
-        self._handle.close()  # first, so that no other thread adds a link behind us
-        while self._links:
-            self._links.pop().close()
+        self._handle.close()
         self._parts.close()
 
     def __enter__(self) -> BpfObject:
@@ -212,6 +210,14 @@ class _Types(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._ids)
+
+
+def _release(links: set[Handle[Any]], pointer: Any) -> None:
+    """Links go first, on collection too: a USDT link writes into its object as it detaches."""
+    for link in list(links):  # a copy, since another thread may be closing one
+        link.close()
+    links.clear()
+    lib.bpf_object__close(pointer)
 
 
 def _each(following: Callable[[Any, Any], Any], pointer: Any) -> Iterator[Any]:

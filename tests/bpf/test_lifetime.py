@@ -4,6 +4,8 @@ import ctypes
 import gc
 import os
 import re
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -14,7 +16,8 @@ from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.errors import UsageError
 from pyperfbpf.perf.attr import Attr, Flag, Type
 from pyperfbpf.perf.syscall import open_event
-from tests.bpf.objects import image, run
+from tests.bpf.objects import PREAMBLE, from_text, image, run
+from tests.support import ROOT, workload
 
 
 @pytest.mark.kernel
@@ -156,3 +159,32 @@ def test_a_thousand_rounds_leave_nothing(event):
     while (ids := still_in_kernel(ids)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not ids
+
+
+@pytest.mark.parametrize("ending", ["bpf.close()", "del bpf; gc.collect()"])
+def test_a_usdt_link_ends_before_its_object(ending):
+    """libbpf's link writes into the object as it detaches. Freed memory is poisoned, so that would crash."""
+    binary = workload("usdt.c")
+    text = f"""
+    #include <asm/ptrace.h>
+    #include <bpf/usdt.bpf.h>
+    __u64 passes;
+    SEC("usdt/{binary}:test:passed") int passed(void) {{ passes++; return 0; }}
+    """
+    script = f"""
+import gc, subprocess, sys
+from pyperfbpf.bpf.object import BpfObject
+bpf = BpfObject(sys.stdin.buffer.read())
+bpf.programs["passed"].attach()
+subprocess.run({binary!r})
+print(bpf.globals.passes)
+{ending}
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", script],
+        input=from_text(PREAMBLE + text, "-Wno-unused-parameter", "-Wno-sign-compare"),
+        env={**os.environ, "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=1"},
+        capture_output=True,
+        cwd=ROOT,
+    )
+    assert (result.returncode, result.stdout, result.stderr) == (0, b"1\n", b"")
