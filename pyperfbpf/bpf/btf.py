@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.bpf.messages import failure
 from pyperfbpf.bpf.shapes import Array, Member, Record, Scalar, Shape, unsigned, untyped
-from pyperfbpf.errors import FormatError
+from pyperfbpf.errors import FormatError, printable
 
 Kind = enum.IntEnum(
     "Kind",
@@ -19,6 +19,7 @@ Kind = enum.IntEnum(
 )
 _TRANSPARENT = {Kind.TYPEDEF, Kind.VOLATILE, Kind.CONST, Kind.RESTRICT, Kind.TYPE_TAG, Kind.VAR}
 _NAMED = {Kind.STRUCT, Kind.UNION, Kind.ENUM, Kind.ENUM64, Kind.TYPEDEF}
+_SIZES = {"bool": (1,), "float": (4, 8)}
 _HEADER = struct.Struct("III")
 _INT_SIGNED, _INT_BOOL = 1 << 24, 4 << 24
 
@@ -41,6 +42,26 @@ class Variable(NamedTuple):
     section: str
     offset: int
     type_id: int
+
+
+def damaged(how: str) -> FormatError:
+    return FormatError(f"the object's BTF is damaged: {how}. Compile it again.")
+
+
+def _is_sound(shape: Shape) -> bool:
+    """Nobody else checks this: when the kernel refuses an object's BTF, libbpf loads the object without."""
+    if isinstance(shape, Scalar):
+        return shape.size in _SIZES.get(shape.kind, (1, 2, 4, 8, 16))
+    if isinstance(shape, Array):
+        return shape.size < 1 << 32
+    return all(_fits(member, shape) for member in shape.members)
+
+
+def _fits(member: Member, record: Record) -> bool:
+    bits = 8 * member.shape.size
+    if member.bit_size and not (isinstance(member.shape, Scalar) and member.bit_size <= bits):
+        return False
+    return member.bit_offset + (member.bit_size or bits) <= 8 * record.size
 
 
 class Btf:
@@ -71,6 +92,7 @@ class Btf:
                         yield Variable(name, section.name, offset, type_id)
 
     def is_volatile(self, type_id: int) -> bool:
+        self.shape(type_id)  # which refuses a type that contains itself
         entry = self._entry(type_id)
         if entry.kind == Kind.ARRAY:
             return self.is_volatile(entry.rows("III", 1)[0][0])
@@ -80,7 +102,13 @@ class Btf:
 
     def shape(self, type_id: int) -> Shape:
         if type_id not in self._shapes:
-            self._shapes[type_id] = self._read_shape(self._entry(type_id))
+            try:
+                shape = self._read_shape(self._entry(type_id))
+            except RecursionError:
+                raise damaged("a type contains itself") from None
+            if not _is_sound(shape):
+                raise damaged(f"the sizes in `{printable(shape.name)}` do not add up")
+            self._shapes[type_id] = shape
         return self._shapes[type_id]
 
     def _read_shape(self, entry: _Entry) -> Shape:
@@ -129,7 +157,7 @@ class Btf:
     def _entry(self, type_id: int) -> _Entry:
         start = ffi.cast("char *", lib.btf__type_by_id(self._btf, type_id))
         if not start:
-            raise FormatError(f"the object's BTF is damaged: it has no type {type_id}. Compile it again.")
+            raise damaged(f"it has no type {type_id}")
         name, info, size_or_type = _HEADER.unpack(ffi.unpack(start, _HEADER.size))
         kind, length, flag = info >> 24 & 0x1F, info & 0xFFFF, bool(info >> 31)
         return _Entry(self._text(name), kind, length, flag, size_or_type, start + _HEADER.size)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from pyperfbpf.bpf.btf import Variable
+from pyperfbpf.bpf.btf import Variable, damaged
 from pyperfbpf.bpf.ctype import ctypes_of
 from pyperfbpf.bpf.encode import encode
 from pyperfbpf.bpf.names import Names
@@ -37,7 +37,7 @@ class Globals(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         variable = self._variables[name]
-        shape, section = self._shape(variable.type_id), self._sections[variable.section]
+        shape, section = self._checked_shape(variable), self._sections[variable.section]
         if _is_shared(section) and not isinstance(shape, Scalar):
             return ctypes_of(shape).from_buffer(self._memory(variable), variable.offset)
         memory = self._memory(variable) if _is_shared(section) else section.lookup(bytes(4))
@@ -51,7 +51,7 @@ class Globals(Mapping[str, Any]):
         section = self._sections[variable.section]
         if section.flags & RDONLY_PROG:
             raise UsageError(f"`{name}` is const. Set it before loading: BpfObject(..., constants={{...}}).")
-        data = encode(self._shape(variable.type_id), value, f"`{name}`")
+        data = encode(self._checked_shape(variable), value, f"`{name}`")
         place = slice(variable.offset, variable.offset + len(data))
         if _is_shared(section):
             self._memory(variable)[place] = data
@@ -79,6 +79,12 @@ class Globals(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(self._variables)
+
+    def _checked_shape(self, variable: Variable) -> Shape:
+        shape = self._shape(variable.type_id)
+        if variable.offset + shape.size > self._sections[variable.section].value_size:
+            raise damaged(f"`{variable.name}` lies outside its section")
+        return shape
 
     def _memory(self, variable: Variable) -> Any:
         # Our own mapping, not libbpf's, which closing the object would pull from under live views.
