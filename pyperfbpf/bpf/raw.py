@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.bpf.handle import descriptor
 from pyperfbpf.bpf.messages import failure, libbpf_messages, refusal
-from pyperfbpf.errors import BpfError, Error, UsageError, printable
+from pyperfbpf.errors import BpfError, Error, UnsupportedError, UsageError, printable
 
 Rows = NDArray[np.uint8]
 
@@ -99,6 +99,11 @@ class RawMap:
         self.flags: int = info.map_flags
         self.per_cpu = self.kind in _PER_CPU
         self.copies: int = lib.libbpf_num_possible_cpus() if self.per_cpu else 1
+        if self.copies < 0:
+            self.close()
+            raise UnsupportedError(
+                f"{self.what} is per-CPU, but /sys/devices/system/cpu/possible cannot be read. Mount /sys."
+            )
         self.stride = -(-self.value_size // 8) * 8 if self.per_cpu else self.value_size
 
     def fileno(self) -> int:
@@ -141,7 +146,7 @@ class RawMap:
                 result = lib.bpf_map_lookup_batch(
                     fd, start, cursor, ffi.from_buffer(keys), ffi.from_buffer(values), count, ffi.NULL
                 )
-                if result == -_ENOTSUPP:
+                if result in (-_ENOTSUPP, -errno.EINTR):  # EINTR: it gave up at a key with no value
                     return self._dump_one_by_one(fd)
                 if result == -errno.ENOSPC:  # one hash bucket holds more than a batch
                     batch *= 2

@@ -8,7 +8,7 @@ import pytest
 from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.bpf.raw import MapType, RawMap
 from pyperfbpf.errors import BpfError, UnknownName, UsageError
-from tests.bpf.objects import image, run
+from tests.bpf.objects import PREAMBLE, from_text, image, run
 
 pytestmark = pytest.mark.kernel
 
@@ -211,3 +211,14 @@ def test_a_ring_buffer_wraps_and_waits(bpf):
     later.start()
     assert [event.number for event in events.read(timeout=30)] == [6001]
     later.join()
+
+
+def test_an_array_of_maps_with_empty_slots():
+    text = """
+    struct inner { __uint(type, BPF_MAP_TYPE_ARRAY); __uint(max_entries, 1); __type(key, int);
+                   __type(value, int); } inner SEC(".maps");
+    struct { __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS); __uint(max_entries, 8); __type(key, int);
+             __array(values, struct inner); } outer SEC(".maps") = {.values = {[5] = &inner}};
+    """
+    with BpfObject(from_text(PREAMBLE + text)) as bpf:
+        assert list(bpf.maps["outer"]) == [5]
