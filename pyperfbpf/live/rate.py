@@ -12,6 +12,7 @@ from pyperfbpf.perf.events import Event
 DEFAULT_FREQUENCY = 999
 
 _SHORTEST_TIMER = 10_000  # ns: the kernel silently lengthens a clock's period to this
+_FASTEST_TIMER = 10**9 // _SHORTEST_TIMER
 _IBS_STEP, _SHORTEST_IBS = 16, {"op": 0x90, "fetch": 0x10}
 _GENERIC_BRANCHES, _X86_BRANCHES = 4, 0x00C4
 
@@ -30,6 +31,11 @@ def choose_rate(event: Event, options: Options, arch: str) -> Rate:
         period, frequency = event.period, event.frequency
     if not period and not frequency and event.kind == "breakpoint":
         period = 1
+    if event.kind == "clock" and frequency and frequency > _FASTEST_TIMER:
+        raise EventError(
+            f"{name} ticks at {_FASTEST_TIMER:,} Hz at most, however high kernel.perf_event_max_sample_rate "
+            "is. Ask for less."
+        )
     if not period:
         return Rate(frequency or DEFAULT_FREQUENCY, is_frequency=True)
     if event.kind == "clock" and period < _SHORTEST_TIMER:

@@ -17,6 +17,8 @@ pytestmark = [pytest.mark.kernel, pytest.mark.needs("host")]
         ("page-fault", {}, pb.EventError, "page-faults"),
         ("sched:sched_switch", {}, pb.EventError, "tracepoint"),
         ("cpu-clock", {"frequency": 10**7}, pb.Error, "perf_event_max_sample_rate"),
+        ("task-clock", {"frequency": 100_001}, pb.EventError, "100,000 Hz at most"),
+        ("page-faults", {"frequency": 10**7}, pb.Error, "sysctl kernel.perf_event_max_sample_rate"),
         ("cpu-clock", {"period": 1}, pb.EventError, "nanoseconds"),
         ("cpu-clock", {"period": 10**6, "frequency": 99}, pb.Error, "not both"),
         ("cpu-clock/freq=10/", {"frequency": 99}, pb.EventError, "rate of its own"),
