@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import struct
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from pyperfbpf._native import ffi, lib
@@ -54,7 +55,12 @@ def _is_sound(shape: Shape) -> bool:
         return shape.size in _SIZES.get(shape.kind, (1, 2, 4, 8, 16))
     if isinstance(shape, Array):
         return shape.size < 1 << 32
-    return all(_fits(member, shape) for member in shape.members)
+    whole = [member for member in shape.members if not member.bit_size]
+    if shape.is_union:
+        placed = not any(member.offset for member in whole)
+    else:
+        placed = all(one.offset + one.shape.size <= other.offset for one, other in pairwise(whole))
+    return placed and all(_fits(member, shape) for member in shape.members)
 
 
 def _fits(member: Member, record: Record) -> bool:

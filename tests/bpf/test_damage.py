@@ -39,6 +39,7 @@ def type_of_pair(start, data):
         pytest.param((PAIR, 1, 1 << 20), id="a variable larger than its section"),
         pytest.param((PAIR, 3, type_of_pair), id="a struct inside itself"),
         pytest.param((PAIR, 4, 1 << 20), id="a member outside its struct"),
+        pytest.param((PAIR, 10, 0), id="members that overlap"),
         pytest.param((PAIR, 7, 200 << 24 | 16), id="a bit field wider than its type"),
         pytest.param((PAIR, 10, 1 << 24 | 32), id="an array as a bit field"),
     ],
