@@ -18,7 +18,7 @@ from pyperfbpf.live.plan import Plan
 from pyperfbpf.live.pump import THREAD_NAME as PUMP_NAME
 from pyperfbpf.live.targets import Cgroup, Command, Process, System, Thread
 from pyperfbpf.perf.attr import Flag
-from pyperfbpf.perf.cgroups import cgroup_folder
+from pyperfbpf.perf.cgroups import sampled_cgroup
 from pyperfbpf.perf.cpus import not_online
 from pyperfbpf.perf.drain import THREAD_NAME as DRAIN_NAME
 from pyperfbpf.perf.drain import Drain
@@ -151,7 +151,7 @@ class Attacher:
     def _machine(self, target: System | Cgroup) -> None:
         self.events.open_sideband(None, -1, 0)  # for a cgroup too, since a process can move into it
         if isinstance(target, Cgroup):
-            folder = os.open(cgroup_folder(target._path), os.O_RDONLY | os.O_DIRECTORY)
+            folder = os.open(sampled_cgroup(target._path), os.O_RDONLY | os.O_DIRECTORY)
             self.stack.callback(os.close, folder)
             self.events.open_samplers(None, folder, 0, self.cpus, PID_CGROUP)
         else:

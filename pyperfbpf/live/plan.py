@@ -16,11 +16,11 @@ from pyperfbpf.live.availability import PREPARED, fields_read, is_exact, only_fr
 from pyperfbpf.live.options import Options
 from pyperfbpf.live.rate import choose_rate
 from pyperfbpf.live.request import DEFAULT_COLUMNS, Request
-from pyperfbpf.perf.attr import LEVELS, Attr, Flag, Type
+from pyperfbpf.perf.attr import DUMMY, LEVELS, Attr, Flag, Type
 from pyperfbpf.perf.events import Event, Variant
 from pyperfbpf.perf.syscall import FORMAT_LOST
 
-_BPF_OUTPUT, _DUMMY = 10, 9
+_BPF_OUTPUT = 10
 _SECTIONS = ("raw", "branches", "callchain")
 _OF_THE_OUTPUT_EVENT = ("ip", "pid", "tid", "cpu", "misc")
 _MAX_SLOTS = 64
@@ -72,7 +72,7 @@ class Plan:
             )
 
 
-def quiet_attr(config: int = _DUMMY, sample_type: int = 0, flags: int = 0) -> Attr:
+def quiet_attr(config: int = DUMMY, sample_type: int = 0, flags: int = 0) -> Attr:
     """A software event on our clock."""
     return Attr(
         Type.SOFTWARE,

@@ -19,7 +19,7 @@ from pyperfbpf.live import features
 from pyperfbpf.live.availability import PREPARED, why_not
 from pyperfbpf.live.options import Options
 from pyperfbpf.live.place import Place
-from pyperfbpf.perf.cgroups import cgroup_folder
+from pyperfbpf.perf.cgroups import sampled_cgroup
 from pyperfbpf.perf.events import Event
 
 DEFAULT_COLUMNS = ("ip", "pid", "tid", "time", "cpu", "period")
@@ -110,7 +110,7 @@ class Checker:
         return Scope(
             os.uname().machine,
             refusal,
-            lambda path: os.stat(cgroup_folder(path)).st_ino,
+            lambda path: os.stat(sampled_cgroup(path)).st_ino,
             own_memory=self._place.pid == os.getpid(),
             region=self._resolve,
             value_bits=8 * attr.config2 if self._event.kind == "breakpoint" else 64,

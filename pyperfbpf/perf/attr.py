@@ -16,6 +16,9 @@ class Type(enum.IntEnum):
     BREAKPOINT = 5
 
 
+DUMMY = 9  # the software event that counts nothing, and only brings side-band records
+
+
 class Flag(enum.IntFlag):
     """The attribute's bit fields, apart from precise_ip."""
 

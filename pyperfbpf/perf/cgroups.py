@@ -7,7 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from pyperfbpf.errors import TargetError, printable
+from pyperfbpf.perf.attr import DUMMY, Attr, Flag, Type
+from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.sideband import CgroupName, Sideband
+from pyperfbpf.perf.syscall import PID_CGROUP, open_event
+
+_IDLE = Attr(Type.SOFTWARE, DUMMY, flags=Flag.DISABLED)
 
 
 def cgroup_folder(path: str) -> str:
@@ -17,6 +22,24 @@ def cgroup_folder(path: str) -> str:
         if f"{folder}/".startswith(f"{root}/") and os.path.isdir(folder):
             return folder
     raise TargetError(f"there is no cgroup `{printable(path)}`. Name a folder of {printable(root)}.")
+
+
+def sampled_cgroup(path: str) -> str:
+    """Its folder, if the kernel knows its tasks by it. Otherwise their samples would name an ancestor."""
+    folder = cgroup_folder(path)
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.close(open_event(_IDLE, fd, online_cpus()[0], flags=PID_CGROUP))
+    except FileNotFoundError:
+        raise TargetError(
+            f"the cgroup `{printable(path)}` has no perf_event controller, which cgroups get only once some "
+            f"controller is enabled. Try `echo +pids > {printable(_root())}/cgroup.subtree_control`."
+        ) from None
+    except OSError:
+        pass  # opening the real event explains any other refusal
+    finally:
+        os.close(fd)
+    return folder
 
 
 def cgroup_names() -> list[Sideband]:

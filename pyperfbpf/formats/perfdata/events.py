@@ -12,7 +12,7 @@ from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import Array, EventInfo, look_up
 from pyperfbpf.formats.perfdata.features import Features
-from pyperfbpf.perf.attr import Attr, Flag, Type
+from pyperfbpf.perf.attr import DUMMY, Attr, Flag, Type
 from pyperfbpf.perf.decode import Allocator, BadRecord, Decoded, Decoder, Spans, fixed_period
 from pyperfbpf.perf.decode_sideband import SidebandDecoder
 from pyperfbpf.perf.generic import GENERIC, cache_names, generic_attr
@@ -20,13 +20,12 @@ from pyperfbpf.perf.layout import BRANCH_COUNTERS, Layout, number, sample_layout
 
 MAX_EVENTS = 65535
 UPDATE_NAME = 2  # PERF_EVENT_UPDATE__NAME
-_DUMMY = 9  # the software event that only brings side-band records
 _FAULTS = (2, 5, 6, 7, 8)
 _BEFORE_ID = Sample.IP | Sample.TID | Sample.TIME | Sample.ADDR
 
 
 def is_dummy(attr: Attr) -> bool:
-    return (attr.type, attr.config) == (Type.SOFTWARE, _DUMMY)
+    return (attr.type, attr.config) == (Type.SOFTWARE, DUMMY)
 
 
 def identify(event: EventInfo, index: int, features: Features) -> EventInfo:
