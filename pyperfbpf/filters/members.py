@@ -115,13 +115,8 @@ class Members:
         if len(item.operands) > 2:
             raise Fault(item.operators[1].span, "a range has two ends and no step")
         start, stop = (self._number(end, subject, signed) for end in item.operands)
-        if stop == 0 and (start or 0) >= 0 and not signed and not syntax.has_param(item.operands[1]):
-            cure = "Arithmetic has 64 bits, so 1 << 64 is 0. For no upper end, compare with `>=`."
-            raise Fault(item.span, "this range is empty, since it ends at 0", cure)
         if start is None or stop is None:
             return None
-        if start == stop and not syntax.has_param(item):
-            raise Fault(item.span, "this range is empty", "A..B leaves B out: for one value, write {A}.")
         if start > stop:
             raise Fault(item.span, "this range ends before it starts", "Write the lower end first.")
         return range(start, stop)

@@ -85,16 +85,3 @@ def is_signed(node: Syntax) -> bool:
     if isinstance(node, Minus):
         return is_signed(node.operand)
     return isinstance(node, Call) and node.function.name == "signed"
-
-
-def has_param(node: Syntax) -> bool:
-    """Whether a value depends on a $name."""
-    if isinstance(node, Chain):
-        return any(map(has_param, node.operands))
-    if isinstance(node, Call):
-        return any(map(has_param, node.arguments))
-    if isinstance(node, Set):
-        return any(map(has_param, node.members))
-    if isinstance(node, Minus | Negation):
-        return has_param(node.operand)
-    return isinstance(node, Param)

@@ -183,7 +183,7 @@ class Generator:
         else:
             value, bits = self._binary("-", (part := self.value(depth)), self._number(self._near(part))), 64
         low, high = sorted(as_signed(self._near(value) % (1 << bits), bits) for _ in range(2))
-        if self.random.random() < 0.3 and low < high:
+        if self.random.random() < 0.3:
             meaning = strict(lambda x: low <= as_signed(x, bits) < high, value)
             return Expression(f"signed({value.text}) in {low}..{high}", COMPARISON, meaning)
         op = self.random.choice(list(COMPARISONS))
@@ -202,7 +202,7 @@ class Generator:
             set(starts[1::2]),
             [range(n, min(n + self.random.choice([0, 1, 5, 9000]), WORD - 1)) for n in starts[::2]],
         )
-        written = [*map(str, numbers), *(f"{span.start:#x}..{span.stop}" if span else "{}" for span in spans)]
+        written = [*map(str, numbers), *(f"{span.start:#x}..{span.stop}" for span in spans)]
         if count > 200 or self.random.random() < 0.3:
             region = self._param(spans[0] if count == 1 else {*numbers, *spans})
         else:

@@ -54,7 +54,7 @@ def error_of(text, **params):
         ("1 < ip <= 5", "1 < ip and ip <= 5"),
         ("ip == 1 << 64", "ip == 0"),
         ("ip == -1", "ip == 0xffffffffffffffff"),
-        ("ip in {3, 1, 2..3,}", "ip in (1..4)"),
+        ("ip in {3, 1, 2..3, 9..9,}", "ip in (1..4)"),
         ("weight1 > ins_lat + p_stage_cyc", "weight > weight2 + retire_lat"),
         ("mem_lvlnum == RAM", "mem_lvl == 13"),
         ("reg.RAX == reg.rip", "reg.ax == reg.ip"),
@@ -97,15 +97,8 @@ def test_spellings(written, plain):
         ("ip < -1", "-", "signed(ip)"),
         ("pid == -1", "-", "signed(pid)"),
         ("ip in -5..5", "-", "signed(ip)"),
-        ("ip in -5..0", "-", "signed(ip)"),
         ("signed(ip) / 2 < 0", "/", "unsigned"),
         ("ip in 9..1", "9", "ends before it starts"),
-        ("ip in {3, 9..9}", "9", "is empty"),
-        ("stack has 4KiB..4096", "4", "is empty"),
-        ("signed(ip) not in -1..-1", "-", "is empty"),
-        ("addr in 0..1<<64", "0", "64 bits"),
-        ("addr in 1<<63..1<<64", "1", "64 bits"),
-        ("addr in ip..1<<64", "ip", "64 bits"),
         ("ip in [1, 2]", "[", "{1, 2, 8..16}"),
         ("ip in (1, 2)", "1", "{1, 2, 8..16}"),
         ("ip == {1}", "{", "follow `in`"),
@@ -133,11 +126,6 @@ def test_errors_point_at_their_place(text, place, message):
     assert message in str(error)
     assert error.position == text.index(place)
     assert all(line.isprintable() and len(line) < 200 for line in str(error).split("\n"))
-
-
-@pytest.mark.parametrize("region", ["$none", "$n..$n", "$n..$n + 0", "0..$n - 9", "0..log2($n - 8)"])
-def test_params_may_make_a_range_empty(region):
-    assert check(f"ip in {region}", none=range(9, 9), n=9) == check("ip in {}")
 
 
 def test_the_whole_message():
