@@ -21,6 +21,8 @@ _LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)  # by enum libbpf_print
 _PIECE = struct.Struct("II")
 _VERIFIER_LOG = re.compile(r"prog '(.*?)': -- BEGIN PROG LOAD LOG --\n(.*)-- END PROG LOAD LOG --", re.S)
 _MISSING_KFUNC = re.compile(r"extern \(func ksym\) '(.*?)': not found")
+_TRACED = re.compile(r"\d+: \([0-9a-f]{2}\) ")
+_MOST_LINES_SHOWN = 80
 _LINES_SHOWN = 8
 
 
@@ -85,9 +87,12 @@ def refusal(program: str, log: str) -> BpfError:
     lines = log.strip().splitlines()
     source = next((line[2:].strip() for line in reversed(lines) if line.startswith("; ")), None)
     place = f" at{_indented([source])}\nIts" if source else ". Its"
+    # The reason follows the last instruction that was traced. Newer kernels then explain it at length.
+    traced = max((index for index, line in enumerate(lines) if _TRACED.match(line)), default=len(lines))
+    shown = lines[max(min(traced, len(lines) - _LINES_SHOWN), 0) :][-_MOST_LINES_SHOWN:]
     return BpfError(
         f"the kernel's verifier refused `{printable(program)}`{place} log ends "
-        f"(BpfError.log has all of it):{_indented(lines[-_LINES_SHOWN:])}",
+        f"(BpfError.log has all of it):{_indented(shown)}",
         log,
     )
 

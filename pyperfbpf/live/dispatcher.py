@@ -102,7 +102,7 @@ class Dispatcher:
             try:
                 fd = load_program("ppb_filter", instructions, self._object._btf_fd(), types)
             except BpfError as error:
-                if any(complaint in error.log[-1000:] for complaint in _TOO_COMPLEX):
+                if any(complaint in str(error) for complaint in _TOO_COMPLEX):
                     raise too_complex() from error
                 raise
             until_linked.callback(os.close, fd)
