@@ -58,3 +58,13 @@ int ppb_spawn(const char *path, char *const argv[], char *const envp[], const ch
 	error = errno;
 	_exit(write(channel, &error, sizeof(error)) < 0 ? 126 : 127);
 }
+
+int ppb_pidfd_open(int pid)
+{
+	return syscall(SYS_pidfd_open, pid, 0);
+}
+
+int ppb_pidfd_signal(int pidfd, int number)
+{
+	return syscall(SYS_pidfd_send_signal, pidfd, number, NULL, 0);
+}

@@ -8,3 +8,7 @@
  */
 int ppb_spawn(const char *path, char *const argv[], char *const envp[], const char *cwd, const int stdio[3],
 	      int channel, const int *kept, int own_session);
+
+/* Python has these only if its C library was recent when it was built, which conda's is not. -1, with errno. */
+int ppb_pidfd_open(int pid);
+int ppb_pidfd_signal(int pidfd, int number);

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from pyperfbpf.errors import TargetError, UnsupportedError, printable
 from pyperfbpf.live import threads
+from pyperfbpf.live.child import open_pidfd
 from pyperfbpf.live.descriptors import Descriptors, make_room
 from pyperfbpf.live.dispatcher import Dispatcher
 from pyperfbpf.live.named import Named
@@ -80,7 +81,7 @@ class Attacher:
 
     def _process(self, pid: int) -> None:
         try:
-            pidfd = os.pidfd_open(pid)
+            pidfd = open_pidfd(pid)
         except ProcessLookupError:
             raise _gone("process", pid) from None
         self.stack.callback(os.close, pidfd)

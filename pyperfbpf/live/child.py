@@ -72,7 +72,7 @@ class Child:
             if self.pid < 0:
                 raise TargetError(f"cannot start `{self._name}`: {os.strerror(-self.pid)}.")
             on_failure.callback(self._kill)
-            self.pidfd = os.pidfd_open(self.pid)
+            self.pidfd = open_pidfd(self.pid)
             on_failure.pop_all()
 
     def release(self) -> None:
@@ -102,12 +102,12 @@ class Child:
             return
         try:
             if self._released:
-                signal.pidfd_send_signal(self.pidfd, signal.SIGTERM)
-                signal.pidfd_send_signal(self.pidfd, signal.SIGCONT)
+                lib.ppb_pidfd_signal(self.pidfd, signal.SIGTERM)
+                lib.ppb_pidfd_signal(self.pidfd, signal.SIGCONT)
                 self.reap(GRACE_SECONDS)
         finally:
             if not self.reap():
-                signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+                lib.ppb_pidfd_signal(self.pidfd, signal.SIGKILL)
                 self.reap(None)
 
     def close(self) -> None:
@@ -117,6 +117,12 @@ class Child:
     def _kill(self) -> None:
         os.kill(self.pid, signal.SIGKILL)
         os.waitpid(self.pid, 0)
+
+
+def open_pidfd(pid: int) -> int:
+    if (fd := lib.ppb_pidfd_open(pid)) < 0:
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
+    return int(fd)
 
 
 def is_readable(fd: int, timeout: float | None) -> bool:

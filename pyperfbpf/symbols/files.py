@@ -12,6 +12,7 @@ from contextlib import suppress
 from mmap import PROT_EXEC
 from typing import NamedTuple
 
+from pyperfbpf._native import ffi, lib
 from pyperfbpf.perf.sideband import Mmap
 from pyperfbpf.symbols.elf import Elf, ElfError, same_build
 
@@ -50,7 +51,8 @@ def open_file(path: str, dir_fd: int | None = None, *, follow: bool = True) -> O
 
 
 def memory_file(contents: bytes) -> OpenFile:
-    fd = os.memfd_create("pyperfbpf-elf")
+    if (fd := lib.memfd_create(b"pyperfbpf-elf", lib.MFD_CLOEXEC)) < 0:
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
     with open(fd, "wb", closefd=False) as stream:
         stream.write(contents)
     return OpenFile(fd)
