@@ -5,6 +5,7 @@ import gc
 import mmap
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -171,9 +172,12 @@ def switches(tmp_path_factory):
     @contextlib.contextmanager
     def switches(gate):
         with pb.BpfObject(path, maps=gate.maps) as bpf:
-            yield [
-                lambda n=name: run_program(bpf.programs[n].fileno()) for name in ("open_gate", "close_gate")
-            ]
+
+            def run(name):
+                # While the kernel frees an earlier test's gate, it can refuse storage for this one.
+                assert any(run_program(bpf.programs[name].fileno()) or time.sleep(0.01) for _ in range(100))
+
+            yield [lambda name=name: run(name) for name in ("open_gate", "close_gate")]
 
     return switches
 

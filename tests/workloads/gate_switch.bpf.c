@@ -6,13 +6,12 @@ char LICENSE[] SEC("license") = "GPL";
 SEC("raw_tp")
 int open_gate(void)
 {
-	ppb_gate_open();
-	return 0;
+	return ppb_gate_open();
 }
 
 SEC("raw_tp")
 int close_gate(void)
 {
 	ppb_gate_close();
-	return 0;
+	return true;
 }

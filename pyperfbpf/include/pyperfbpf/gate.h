@@ -113,13 +113,17 @@ static __always_inline __u64 *ppb__gate_depth(bool create)
 	return mine ? &mine->depth : 0;
 }
 
-/* Opens the gate once more. The count has 64 bits, which centuries of opening would not fill. */
-static __always_inline void ppb_gate_open(void)
+/*
+ * Opens the gate once more. The count has 64 bits, which centuries of opening would not fill.
+ * False if this is a thread's first opening and the kernel cannot give it storage just now.
+ */
+static __always_inline bool ppb_gate_open(void)
 {
 	__u64 *depth = ppb__gate_depth(true);
 
 	if (depth)
 		__sync_fetch_and_add(depth, 1);
+	return depth;
 }
 
 /* Undoes one ppb_gate_open(), if there is one to undo. */
