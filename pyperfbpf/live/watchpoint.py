@@ -132,8 +132,8 @@ class Watchpoint:
             )
 
 
-def check_signal(number: int | None, limit: int | None, arch: str) -> None:
-    if arch == "aarch64" and number not in (None, signal.SIGSTOP, signal.SIGKILL) and limit != 1:
+def check_signal(number: int, limit: int | None, arch: str) -> None:
+    if arch == "aarch64" and number not in (0, signal.SIGSTOP, signal.SIGKILL) and limit != 1:
         raise UnsupportedError(
             "arm64 traps before the access, so a signal handler would return to the same trap, for ever. "
             "Use limit=1, or SIGSTOP."

@@ -45,6 +45,7 @@ def test_only_matching_writes_are_signalled(tmp_path):
 
 def test_a_signal_that_would_repeat_for_ever_is_refused():
     check_signal(signal.SIGUSR1, None, "x86_64")
+    check_signal(0, None, "aarch64")
     check_signal(signal.SIGUSR1, 1, "aarch64")
     check_signal(signal.SIGSTOP, None, "aarch64")
     with pytest.raises(pb.UnsupportedError, match="limit=1"):
