@@ -10,7 +10,7 @@ from pyperfbpf.perf.sideband import Comm, Fork, Mmap, Sideband
 from pyperfbpf.symbols.files import is_file
 
 _BRK_RANGE = 2**30 + 2**20  # how far above a program's end arch_randomize_brk() may put the heap
-_ROUND = 2**20
+_ROUND = 2**24  # one randomised heap in 4,096 starts at such a place too
 #: Bits 44 and up of addresses, on x86-64 and on arm64.
 _PIE_AREAS, _LIBRARY_AREAS = (0x5, 0xA), (0x7, 0xF)
 

@@ -51,7 +51,8 @@ def test_stacks_agree_with_perf_script(tmp_path, graph):
                     differing.append((frame, symbol, module))
     # perf names a return address itself, and we the call before it. They differ only at a function's start.
     assert named > 20
-    assert [(frame, symbol) for frame, symbol, _ in differing if frame.address % 16] == []
+    unaligned = {symbol for frame, symbol, _ in differing if frame.address % 16}
+    assert unaligned <= {"_dl_start_user"}  # which is written to start right after a call
     assert len(differing) < named / 10
     if graph == "dwarf":
         assert ours.stacks.lengths[ours.ids].sum() >= 0.98 * sum(len(stack) for stack in theirs) - len(theirs)

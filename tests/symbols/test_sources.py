@@ -60,7 +60,10 @@ def test_a_binary_written_over_in_place_has_no_names(recorder, tmp_path, flags):
 def test_a_binary_replaced_while_recording(recorder, tmp_path, flags, how):
     program = shutil.copy(places(*flags), tmp_path / "app")
     other = shutil.copy(places(*flags, "-DPARSE=impostor"), tmp_path / "new")
-    script = f"{program} 5 parse; sleep 0.5; {how} {other} {program}; {program} 7 parse"
+    # In perf's files, a rewrite shows only if it came later after the mapping than perf took to finish.
+    script = (
+        f"{program} 5 parse; sleep {3 if how == 'cp' else 0.5}; {how} {other} {program}; {program} 7 parse"
+    )
     samples = recorder("sh", "-c", script)
     first, second = (samples.where(f"pid == {pid}") for pid in dict.fromkeys(samples["pid"].tolist()))
     assert functions(first) in ({"parse_header": 5}, {"[unknown]": 5})
