@@ -138,7 +138,7 @@ def test_a_refusal_shows_the_c_line_and_logs_instead_of_printing(caplog, capfd):
     headline, line, *rest = str(caught.value).splitlines()
     assert "`careless`" in headline and "*count += 1;" in line
     assert any("invalid mem access 'map_value_or_null'" in line for line in rest)
-    assert "int careless(void)" in caught.value.log and "int careless(void)" not in str(caught.value)
+    assert "\n0: (" in caught.value.log and " 0: (" not in str(caught.value)  # the first instruction
     assert {logging.DEBUG, logging.WARNING} <= {record.levelno for record in caplog.records}
     assert capfd.readouterr() == ("", "")
 
