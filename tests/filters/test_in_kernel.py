@@ -33,13 +33,16 @@ class Faults:
         self.rows = [{name: int(row[name]) for name in WIDTHS} | {"comm": row.comm} for row in everything]
 
     def record(self, text, params, fields=("addr",)):
-        self.memory.madvise(mmap.MADV_DONTNEED)
         # Python's own faults make the first term false, so they are never undecided.
         where, params = f"addr in $memory and ({text})", {"memory": self.array, **params}
-        with pb.Profiler(
-            "page-faults", pb.Thread(), period=1, where=where, params=params, fields=fields
-        ) as p:
-            self._touch()
+        options = {"period": 1, "where": where, "params": params, "fields": fields}
+        for _ in range(3):  # the kernel skips the filter while another task on this CPU is using a map
+            self.memory.madvise(mmap.MADV_DONTNEED)
+            with pb.Profiler("page-faults", pb.Thread(), **options) as p:
+                self._touch()
+            if not p.stats.missed:
+                break
+        assert p.stats.missed == p.stats.lost == 0
         return p.recording()
 
     def _touch(self):
