@@ -80,4 +80,6 @@ def _cell(outcomes):
 def _features(results):
     yield "", *results
     for feature in dict.fromkeys(feature for row in results.values() for feature in row["features"]):
+        if feature in ("hardware_events", "ibs"):  # these tell of a guest's PMUs, not of its kernel
+            continue
         yield f"`{feature}`", *("yes" if row["features"].get(feature) else "no" for row in results.values())
