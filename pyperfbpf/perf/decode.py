@@ -83,7 +83,8 @@ def scan(buffer: Any) -> Index:
     """Finds the whole records at the start of a buffer."""
     records = ffi.from_buffer("uint8_t[]", buffer)
     capacity = len(records) // 8  # the smallest record; pages that are not needed are never touched
-    starts, sizes, others = (np.empty(capacity, np.int64) for _ in range(3))
+    # One block, because glibc then keeps that much freed memory for the next batch instead of unmapping it.
+    starts, sizes, others = np.empty((3, capacity), np.int64)
     found = ffi.new(
         "struct ppb_scan *", [*(pointer("int64_t", a) for a in (starts, sizes, others)), capacity]
     )
