@@ -18,6 +18,7 @@ from pyperfbpf.live.connector import Change, Connector
 from pyperfbpf.live.threads import processes
 
 _NAME_SIZE = 15  # the kernel keeps no more of a name
+_PF_FORKNOEXEC = 0x40
 
 
 class Named:
@@ -102,11 +103,13 @@ class _Follower:
             self.scan()
         elif known or change.kind != "exit":
             new_image = known is not None and change.kind == "exec" and change.time > known.since
-            self._review(change.pid, new_image)
+            # An exec shows its name in /proc before it is reported. Taken up then, the process would be dropped
+            # and taken up again at the report, and lose the samples in between.
+            self._review(change.pid, new_image, unless_executed=change.kind == "fork" and not known)
 
-    def _review(self, pid: int, new_image: bool = False) -> None:
+    def _review(self, pid: int, new_image: bool = False, *, unless_executed: bool = False) -> None:
         now = time.monotonic_ns()
-        born = self._birth_if_named(pid)
+        born = self._birth_if_named(pid, unless_executed)
         known = self._followed.get(pid)
         if known and (new_image or known.born != born):
             del self._followed[pid]
@@ -121,7 +124,7 @@ class _Follower:
         except Exception as error:
             self.errors = self.errors or [error]
 
-    def _birth_if_named(self, pid: int) -> int | None:
+    def _birth_if_named(self, pid: int, unless_executed: bool) -> int | None:
         try:
             head, _, tail = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")
             names = _names(pid, head.partition(b" (")[2])
@@ -130,7 +133,9 @@ class _Follower:
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return None
         fields = tail.split()
-        state, threads, born = fields[0], int(fields[17]), int(fields[19])
+        state, flags, threads, born = fields[0], int(fields[6]), int(fields[17]), int(fields[19])
+        if unless_executed and not flags & _PF_FORKNOEXEC:
+            return None
         return None if state in b"ZX" and threads <= 1 else born  # the first thread may exit before the rest
 
 

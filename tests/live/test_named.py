@@ -69,6 +69,18 @@ def test_finds_old_and_new_processes_and_no_others(start, name):
     assert log.empty()
 
 
+def test_a_process_that_is_seen_in_the_middle_of_its_exec_is_found_once(start, name):
+    log = Log()
+    with log.follow(name):
+        for _ in range(200):
+            with start(name) as process:
+                assert log.next() == ("found", process.pid)
+                ask(process, "touch 0")
+                process.kill()
+            assert log.next() == ("gone", process.pid)
+    assert log.empty()
+
+
 @pytest.mark.kernel
 def test_follows_forks_renames_and_execs(start, name):
     process, log = start(name), Log()
