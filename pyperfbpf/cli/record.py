@@ -110,6 +110,8 @@ def record(
     options.at_most_one({"--count-by": counting, "--switch-output": switch_output})
     output = "perf.data" if output is None and not counting else output
     streamed = output is not None and _is_streamed(output, counting)
+    if switch_output and output == os.devnull:
+        raise click.UsageError(f"--switch-output names its files after -o, which {os.devnull} cannot do.")
     if switch_output and switch_output < 0.1:
         raise click.UsageError("--switch-output is at least 100ms.")
 
@@ -124,12 +126,13 @@ def record(
         stack.callback(profiler.close)
         rotation = None
         if output and switch_output:
-            pattern = output + PERF_DATA if _is_plain(output) and output != os.devnull else output
+            pattern = output + PERF_DATA if _is_plain(output) else output
             profiler._sink = rotation = Rotation(pattern, switch_output, profiler._describe)
         profiler.start()
         timer = _start_timer(command, stack) if other and command else None
         _follow(profiler, event, duration, timer, interruption)
         profiler.close()
+        terminated = timer.poll() is None if timer else profiler._was_terminated
         returncode = _end_timer(timer) if timer else profiler._returncode
 
         say(f"{printable(event)}\n{account(profiler.stats)}")
@@ -147,7 +150,7 @@ def record(
                 click.echo()  # the command's last line may have no end
             about = {"event": event, "output": output, "returncode": returncode}
             print_json({**about, "stats": asdict(recording.stats), "tables": tables})
-    return exit_status(returncode, cut_short=not interruption and bool(duration or settings["limit"]))
+    return exit_status(returncode, cut_short=terminated and not interruption)
 
 
 def _other_target(

@@ -41,7 +41,7 @@ def interruptible() -> Iterator[Interruption]:
 
 
 def exit_status(returncode: int | None, *, cut_short: bool) -> int:
-    """The command's own, as a shell gives it. Dying of our SIGTERM at --duration or --limit is no failure."""
+    """The command's own, as a shell gives it. Dying of our signal because sampling has ended is no failure."""
     if returncode is None or (cut_short and returncode in (-signal.SIGTERM, -signal.SIGKILL)):
         return 0
     if returncode < 0 and -returncode not in (signal.SIGINT, signal.SIGTERM, signal.SIGPIPE):

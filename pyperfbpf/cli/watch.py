@@ -77,7 +77,7 @@ def watch(
         say(f"Process {last.pid} is stopped right there, in thread {last.tid}.")
         say(f"  debug it:   gdb -p {last.pid}\n  resume it:  kill -CONT {last.pid}")
         return 0
-    return exit_status(profiler._returncode, cut_short=not interruption and bool(limit))
+    return exit_status(profiler._returncode, cut_short=profiler._was_terminated and not interruption)
 
 
 def _print_hits(profiler: pb.Profiler, deed: str, started: int, interruption: Interruption) -> Row | None:

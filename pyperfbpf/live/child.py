@@ -52,6 +52,7 @@ class Child:
     def __init__(self, command: Command, *, own_session: bool = False) -> None:
         self._name = printable(command._argv[0])
         self.returncode: int | None = None
+        self.was_terminated = False  # by us
         self._released = self._reaped = False
         path, variables = find_program(command), [f"{k}={v}" for k, v in environment(command).items()]
         with ExitStack() as theirs, ExitStack() as on_failure:
@@ -100,6 +101,7 @@ class Child:
     def terminate(self) -> None:
         if self.reap():
             return
+        self.was_terminated = True
         try:
             if self._released:
                 lib.ppb_pidfd_signal(self.pidfd, signal.SIGTERM)

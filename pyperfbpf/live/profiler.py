@@ -217,6 +217,10 @@ class Profiler:
         return self._session.child.returncode if self._session and self._session.child else None
 
     @property
+    def _was_terminated(self) -> bool:
+        return bool(self._session and self._session.child and self._session.child.was_terminated)
+
+    @property
     def _columns(self) -> list[str]:
         return self._job.columns
 
