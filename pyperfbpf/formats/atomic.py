@@ -30,11 +30,11 @@ def replacing(path: PathName) -> Iterator[BinaryIO]:
 
 
 def check_writable(path: PathName) -> None:
-    """Fails now if `replacing` would fail later, for any reason but a full disk."""
+    """Fails now if `replacing` would fail later, unless the disk fills meanwhile."""
     with _explained(path):
         if not _is_stream(path):
-            with _draft(path):
-                pass
+            with _draft(path) as file:
+                os.write(file.fileno(), b"\0")
 
 
 def draft_name(path: PathName) -> str:

@@ -47,8 +47,8 @@ class Rotation:
         if self._export and self._export.done():
             self._export.result()
         if self._history is None:
-            self._history, self._due = History(self._describe()[1], live=True), time.monotonic_ns()
-            self._begin(store, self._history, stats)
+            self._due = time.monotonic_ns()
+            self._history = self._begin(store, History(self._describe()[1], live=True), stats)
         self._history.add(sideband)
         self._samples += store.length
         if store.length:
@@ -58,10 +58,11 @@ class Rotation:
         elif store.length:
             self._stores.append(store)
         if (now := time.monotonic_ns()) >= self._due:
-            self._finish(self._history, stats)
+            history, self._history = self._history, None  # so that after a failure there is nothing to finish
+            self._finish(history, stats)
             # Behind a backlog, the samples still to come are older than the clock says.
-            self._history = self._history.successor(max((self._newest if store.length else now) - _LATE, 1))
-            self._begin(store, self._history, stats)
+            history = history.successor(max((self._newest if store.length else now) - _LATE, 1))
+            self._history = self._begin(store, history, stats)
 
     def close(self, stats: Stats, returncode: int | None = None) -> None:
         try:
@@ -78,7 +79,7 @@ class Rotation:
             self._writer.abandon()
         self._exporter.shutdown()
 
-    def _begin(self, like: Store, history: History, stats: Stats) -> None:
+    def _begin(self, like: Store, history: History, stats: Stats) -> History:
         interval = max(round(self._seconds * 1e9), 1)
         self._due += ((time.monotonic_ns() - self._due) // interval + 1) * interval
         # A clock that is set back must not bring a name round again.
@@ -87,6 +88,7 @@ class Rotation:
         if self._suffix == PERF_DATA:
             self._writer = Writer(self._name(self._began), *self._describe())
             self._writer.write(self._stores[0], history.records(), self._share(stats))
+        return history
 
     def _finish(self, history: History, stats: Stats, returncode: int | None = None) -> None:
         share, path = self._share(stats), self._name(self._began)
