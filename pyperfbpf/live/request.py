@@ -12,8 +12,8 @@ from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.table import FIELDS, find_field
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.check import Scope, check_filter, check_value
-from pyperfbpf.filters.kernel.globs import items_of
 from pyperfbpf.filters.kernel.places import Places, locate
+from pyperfbpf.filters.kernel.regions import check_mapping
 from pyperfbpf.filters.tree import Condition
 from pyperfbpf.live import features
 from pyperfbpf.live.availability import PREPARED, why_not
@@ -120,7 +120,7 @@ class Checker:
         if isinstance(region, tree.Symbols):
             self.places[region] = locate(region, self._place.files(region.file))
         else:
-            items_of(region.glob)
+            check_mapping(region.glob)
             self.mappings.add(region.glob)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from pyperfbpf.errors import FilterError
+from pyperfbpf.filters.build import as_signed
 
 INSTRUCTION = struct.Struct("<BBhi")  # opcode; source << 4 | destination; offset; immediate
 CALL, EXIT, GOTO, LOAD_WIDE = 0x85, 0x95, 0x05, 0x18
@@ -143,15 +144,15 @@ class Assembler:
 
     def _with_operand(self, opcode: int, register: Register, operand: Register | int) -> None:
         if isinstance(operand, int):
-            if -(1 << 31) <= (signed := _signed(operand, 64)) < 1 << 31:
+            if -(1 << 31) <= (signed := as_signed(operand, 64)) < 1 << 31:
                 return self._emit(opcode, register, immediate=signed)
             self._wide(R5, 0, operand)
             operand = R5
         return self._emit(opcode | _FROM_REGISTER, register, operand.value)
 
     def _wide(self, register: Register, kind: int, value: int, reference: Hashable = None) -> None:
-        self._emit(LOAD_WIDE, register, kind, immediate=_signed(value, 32), reference=reference)
-        self._emit(0, R0, immediate=_signed(value >> 32, 32))
+        self._emit(LOAD_WIDE, register, kind, immediate=as_signed(value, 32), reference=reference)
+        self._emit(0, R0, immediate=as_signed(value >> 32, 32))
 
     def _emit(
         self,
@@ -167,11 +168,6 @@ class Assembler:
         if reference is not None:
             self.code.references[len(self.code)] = reference
         self.code.instructions += INSTRUCTION.pack(opcode, source << 4 | register.value, offset, immediate)
-
-
-def _signed(value: int, bits: int) -> int:
-    half = 1 << bits - 1
-    return (value + half) % (2 * half) - half
 
 
 def _common(a: frozenset[Hashable] | None, b: frozenset[Hashable] | None) -> frozenset[Hashable] | None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pyperfbpf.errors import UsageError, printable, suggest
+from pyperfbpf.filters.build import ranges
 from pyperfbpf.filters.tree import Symbols
 from pyperfbpf.symbols.lookup import find_symbols, kernel_symbols, symbol_names
 
@@ -29,11 +30,11 @@ def locate(region: Symbols, files: Sequence[str]) -> Places:
         starts = [paths[symbol.path] << FILE_SHIFT | symbol.offset for symbol in found]
         return Places(
             tuple(map(_identity, paths)),
-            _bounds((start, start + (s.size or 1)) for start, s in zip(starts, found, strict=True)),
+            ranges((start, start + (s.size or 1)) for start, s in zip(starts, found, strict=True)).bounds,
             max((symbol.offset + symbol.size for symbol in found if symbol.in_bss), default=0),
         )
     if region.file is None and (in_kernel := kernel_symbols(region.glob)):
-        return Places(kernel_bounds=_bounds(in_kernel))
+        return Places(kernel_bounds=ranges(in_kernel).bounds)
     place = printable(region.file or ("the program, its libraries or the kernel" if files else "the kernel"))
     other = "" if region.file else " For another file, name it: symbol('name', '/path/to/file')."
     near = suggest(region.glob, symbol_names(files))
@@ -43,13 +44,3 @@ def locate(region: Symbols, files: Sequence[str]) -> Places:
 def _identity(path: str) -> int:
     status = os.stat(path)
     return (status.st_size << 32 | status.st_ino & 0xFFFFFFFF) % (1 << 64)
-
-
-def _bounds(spans: Iterable[tuple[int, int]]) -> tuple[int, ...]:
-    bounds: list[int] = []
-    for start, end in sorted(spans):
-        if bounds and start <= bounds[-1]:
-            bounds[-1] = max(bounds[-1], end)
-        else:
-            bounds += start, end
-    return tuple(bounds)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import array
 import itertools
+import re
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from pyperfbpf._native import ffi, lib
+from pyperfbpf.errors import UsageError, printable
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, R4, R5, R8, R9, Label
 from pyperfbpf.filters.kernel.frame import BASES, CPU, TABLE, WORD, At, Frame, Function, offset_of
-from pyperfbpf.filters.kernel.globs import automaton
+from pyperfbpf.filters.kernel.globs import automaton, items_of
 from pyperfbpf.filters.kernel.places import FILE_SHIFT, Places
 
 SPECIAL_MAPPINGS = {
@@ -27,6 +29,17 @@ _ANSWER, _BIAS = (ffi.offsetof("struct ppb_memo", member) for member in ("answer
 _questions = itertools.count(1)
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _POSITION = R8  # after a search: bytes into the padded table
+
+
+def check_mapping(glob: str) -> None:
+    """Refuses what the kernel side cannot match."""
+    items_of(glob)
+    if glob not in SPECIAL_MAPPINGS and re.fullmatch(r"\[[^]]*\]", glob):
+        raise UsageError(
+            f"`{printable(glob)}` cannot be recognised in the kernel\n"
+            f"There, a mapping is a file or one of {', '.join(SPECIAL_MAPPINGS)}. "
+            "Filter the recording with `where` for others."
+        )
 
 
 class Exits(NamedTuple):
