@@ -9,11 +9,12 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".cache"
+DATA = Path(os.environ.get("PYPERFBPF_TEST_DATA", ROOT.parent / "shared/data"))
 
 
 def data(name):
     """A public recording or table of vectors. They are not ours, so they are kept outside the project."""
-    path = Path(os.environ.get("PYPERFBPF_TEST_DATA", ROOT.parent / "shared/data"), name)
+    path = DATA / name
     if not path.exists():
         pytest.skip(f"{name} is not in {path.parent}; set PYPERFBPF_TEST_DATA to the folder that has it")
     return path

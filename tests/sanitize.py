@@ -1,0 +1,69 @@
+"""`./dev sanitize [PYTEST-ARGS]`: the tests, with the whole extension under ASan and UBSan, and then under TSan.
+
+A sanitizer's runtime has to be in the process from its start. Preloading it would put it into every workload too,
+so the tests run in an interpreter that is linked with it.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from tests.support import DATA, ROOT
+
+COMPILER = "clang-19"
+#: The tests that reach each C file; for TSan, those in which threads do.
+RUNS = {
+    "address,undefined": ["tests/symbols", "tests/formats", "tests/samples", "tests/bpf", "tests/live"],
+    "thread": ["tests/live/test_profiler.py", "tests/live/test_record.py", "tests/live/test_named.py"],
+}
+MAIN = "#include <Python.h>\nint main(int argc, char **argv) { return Py_BytesMain(argc, argv); }"
+
+
+def build_interpreter(flags, path):
+    config = sysconfig.get_config_vars()
+    library = [f"-L{config['LIBDIR']}", f"-Wl,-rpath,{config['LIBDIR']}", f"-lpython{config['LDVERSION']}"]
+    # An interceptor of exceptions needs the C++ library from the start, and pyarrow brings it too late.
+    command = [COMPILER, *flags, f"-I{config['INCLUDEPY']}", "-xc", "-", "-o", path, *library, "-lstdc++"]
+    subprocess.run(command, input=MAIN, text=True, check=True)
+
+
+def run(sanitizer, arguments, folder):
+    flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g", "-fno-omit-frame-pointer"]
+    checkout, reports = folder / "checkout", folder / "reports"
+    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "build", "*.so"))
+    reports.mkdir(mode=0o1777)
+    building = {"CC": COMPILER, "LDSHARED": f"{COMPILER} -shared", "CFLAGS": shlex.join(["-O1", *flags])}
+    build = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
+    subprocess.run(build, cwd=checkout, env=os.environ | building, check=True)
+    python = Path(sys.executable).with_name("python-sanitized")  # so that it finds the same packages
+    build_interpreter(flags, python)
+    # Reports go to files, so that one from a child whose failure a test expects is not overlooked.
+    options = f"log_path={reports}/report:detect_leaks=0:allocator_may_return_null=1:die_after_fork=0"
+    environment = dict.fromkeys(("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"), options)
+    environment |= {"PYTHONMALLOC": "malloc", "PYTHONPATH": str(checkout), "PYPERFBPF_TEST_DATA": str(DATA)}
+    try:
+        status = subprocess.call(
+            [python, "-m", "pytest", *arguments], cwd=checkout, env=os.environ | environment
+        )
+    finally:
+        python.unlink()
+    found = [path.read_text() for path in reports.iterdir()]
+    print(
+        *found,
+        f"sanitize: {sanitizer}: pytest ended with {status}, and there are {len(found)} reports",
+        sep="\n",
+    )
+    return not status and not found
+
+
+if __name__ == "__main__":
+    outcomes = []
+    for sanitizer, tests in RUNS.items():
+        with tempfile.TemporaryDirectory(prefix="pyperfbpf-sanitize-") as folder:
+            outcomes.append(run(sanitizer, sys.argv[1:] or tests, Path(folder)))
+    sys.exit(not all(outcomes))
