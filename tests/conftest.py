@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 
 import pytest
 
@@ -16,6 +17,11 @@ def _unmet(item, *, refused):
     if not refused and item.get_closest_marker("kernel") and not item.get_closest_marker("any_kernel"):
         features.append("profiling")
     return [feature for feature in features if not expected(feature)]
+
+
+def pytest_configure():
+    # A shell's `&` ignores SIGINT, which the children that we interrupt would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

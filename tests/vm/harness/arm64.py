@@ -16,7 +16,7 @@ _PACKAGES = (
     *("python3", "libpython3.11-dev", "libbpf-dev", "libdw-dev", "libelf-dev", "libstdc++6"),
     *("busybox-static", "bash", "dash", "coreutils", "util-linux", "mount", "grep", "sed"),
 )
-_TEST_TOOLS = ("pytest", "pytest-timeout", "hypothesis", "pyarrow", "setuptools")
+_TEST_TOOLS = ("pytest", "pytest-timeout", "pyarrow", "setuptools")
 
 
 def sysroot():

@@ -56,9 +56,7 @@ def write_initramfs(row, command, path):
 
 def _copy_checkout(checkout):
     """With what was built in place, and with bytecode: compiling it is slow under emulation."""
-    left_out = shutil.ignore_patterns(
-        ".git", ".venv*", ".*cache", ".hypothesis", "build", "dist", "perf.data*"
-    )
+    left_out = shutil.ignore_patterns(".git", ".venv*", ".*cache", "build", "dist", "perf.data*")
     shutil.copytree(ROOT, checkout, symlinks=True, ignore=left_out)
 
 
