@@ -14,7 +14,7 @@ from bench.results import Row, expect
 from bench.turns import PAGES, subjects
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.perf.attr import Attr, Type
-from pyperfbpf.perf.decode import decode_samples
+from pyperfbpf.perf.decode_ring import RingDecoder
 
 _REPEATS = 5
 _BURST = 16 * PAGES
@@ -68,8 +68,9 @@ def _decoder_rate(count=100_000):
     records = np.random.default_rng(0).integers(1, 1 << 31, (count, 6), dtype=np.uint64)
     records[:, 0] = 9 | 48 << 48  # PERF_RECORD_SAMPLE, of 48 bytes
     buffer, attr = memoryview(records).cast("B"), Attr(Type.SOFTWARE, 2, period=1, sample_type=fields)
-    expect("the decoder", decode_samples(buffer, attr, "x86_64")[0], count)
-    return count / _median_seconds(lambda: decode_samples(buffer, attr, "x86_64"), 50) / 1e6
+    decoder = RingDecoder(attr, "x86_64")
+    expect("the decoder", decoder.decode(buffer).length, count)
+    return count / _median_seconds(lambda: decoder.decode(buffer), 50) / 1e6
 
 
 def start(settings):

@@ -7,6 +7,9 @@
 /* Records of perf's own, each followed by data that its header's size leaves out. */
 enum { RECORD_TRACING_DATA = 66, RECORD_AUXTRACE = 71 };
 
+/* Very common, and of no use to a reader that sorts everything. */
+enum { RECORD_FINISHED_ROUND = 68 };
+
 enum { BLOCK = 128 }; /* samples that stay in the first-level cache together */
 
 struct cursor {
@@ -75,7 +78,8 @@ void ppb_scan_records(const uint8_t *records, int64_t size, struct ppb_scan *sca
 			if (scan->corrupt || follows > (uint64_t)(size - at - header.size))
 				break;
 		}
-		scan->others[others++] = at;
+		if (header.type != RECORD_FINISHED_ROUND)
+			scan->others[others++] = at;
 		at += header.size + follows;
 	}
 	scan->end = at;
@@ -199,13 +203,13 @@ static void decode_prefix(const uint8_t *records, const int64_t *starts, int64_t
 		uint8_t *to = columns[step->column].values + first * width;
 
 		if (step->size == 8)
-			copy_down(records, starts + first, count, to, width, 8);
+			copy_down(records, starts, count, to, width, 8);
 		else if (step->size == 4)
-			copy_down(records, starts + first, count, to, width, 4);
+			copy_down(records, starts, count, to, width, 4);
 		else if (step->size == 2)
-			copy_down(records, starts + first, count, to, width, 2);
+			copy_down(records, starts, count, to, width, 2);
 		else
-			copy_down(records, starts + first, count, to, width, step->size);
+			copy_down(records, starts, count, to, width, step->size);
 	}
 }
 
@@ -224,7 +228,7 @@ int64_t ppb_decode_samples(const uint8_t *records, const int64_t *starts, const 
 		while (whole < end && sizes[whole] >= prefix)
 			whole++;
 		if (prefix)
-			decode_prefix(records, starts, first, whole - first, steps, columns);
+			decode_prefix(records, starts + first, first, whole - first, steps, columns);
 		for (int64_t row = first; row < whole && (layouts || rest->kind != PPB_STEP_END); row++) {
 			struct cursor cursor = {records + starts[row] + prefix, sizes[row] - prefix};
 
@@ -235,6 +239,25 @@ int64_t ppb_decode_samples(const uint8_t *records, const int64_t *starts, const 
 			return whole;
 	}
 	return count;
+}
+
+bool ppb_decode_even(const uint8_t *records, int64_t count, uint16_t size, const struct ppb_step *steps,
+		     const struct ppb_column *columns)
+{
+	struct perf_event_header model = {.type = PERF_RECORD_SAMPLE, .size = size};
+	int64_t starts[BLOCK];
+
+	for (int row = 0; row < BLOCK; row++)
+		starts[row] = row * size;
+	for (int64_t first = 0; first < count; first += BLOCK, records += BLOCK * size) {
+		int64_t rows = count - first < BLOCK ? count - first : BLOCK;
+
+		for (int row = 0; row < rows; row++)
+			if (!is_like(records + starts[row], model))
+				return false;
+		decode_prefix(records, starts, first, rows, steps, columns);
+	}
+	return true;
 }
 
 void ppb_gather(const uint8_t *source, const int64_t *starts, const int64_t *lengths, int64_t count,

@@ -56,7 +56,7 @@ struct ppb_drain {
 	struct ppb_drain_counts counts;
 	const uint64_t *count;
 	uint64_t limit;
-	bool paused, is_ready;
+	bool paused, is_ready, taken_for_later;
 };
 
 static void release(struct buffer *buffer)
@@ -149,7 +149,7 @@ static void set_readable(int fd, bool readable)
 
 static void publish(struct ppb_drain *drain)
 {
-	bool is_ready = drain->samples.filling.size || drain->counts.ended || drain->paused;
+	bool is_ready = drain->samples.filling.size || drain->taken_for_later || drain->counts.ended || drain->paused;
 
 	if (is_ready != drain->is_ready)
 		set_readable(drain->ready, is_ready);
@@ -368,15 +368,17 @@ static void swap(struct queue *queue, char **data, size_t *size)
 	*size = queue->taken.size;
 }
 
-void ppb_drain_take(struct ppb_drain *drain, size_t bound, struct ppb_batch *batch)
+void ppb_drain_take(struct ppb_drain *drain, enum ppb_take what, size_t bound, struct ppb_batch *batch)
 {
 	*batch = (struct ppb_batch){ 0 };
 	pthread_mutex_lock(&drain->lock);
 	empty_rings(drain);
 	swap(&drain->sideband, &batch->sideband, &batch->sideband_size);
-	if (bound) {
+	if (what == PPB_TAKE_ALL)
 		drain->samples.bound = bound;
+	if (what != PPB_TAKE_SIDEBAND) {
 		swap(&drain->samples, &batch->samples, &batch->samples_size);
+		drain->taken_for_later = what == PPB_TAKE_FOR_LATER && (drain->taken_for_later || batch->samples_size);
 	}
 	publish(drain);
 	pthread_mutex_unlock(&drain->lock);

@@ -46,9 +46,14 @@ void ppb_drain_set_paused(struct ppb_drain *drain, int paused);
 /* Empties the rings now, and reports. */
 void ppb_drain_flush(struct ppb_drain *drain, struct ppb_drain_counts *counts);
 
-/* Empties the rings and hands over the side-band records; unless `bound` is 0, the samples too, and from then on
- * at most `bound` bytes of them wait. */
-void ppb_drain_take(struct ppb_drain *drain, size_t bound, struct ppb_batch *batch);
+enum ppb_take {
+	PPB_TAKE_SIDEBAND,
+	PPB_TAKE_FOR_LATER, /* the samples too, but the ready descriptor says that they still wait */
+	PPB_TAKE_ALL /* the samples too, and from then on at most `bound` bytes of them wait */
+};
+
+/* Empties the rings and hands over the side-band records. */
+void ppb_drain_take(struct ppb_drain *drain, enum ppb_take what, size_t bound, struct ppb_batch *batch);
 
 /* Returns once every perf event handler that was running, on any CPU, has finished. 0, or -errno. */
 int ppb_await_handlers(void);

@@ -31,7 +31,7 @@ struct ppb_column {
 
 struct ppb_scan {
 	int64_t *starts, *sizes; /* of the samples */
-	int64_t *others;         /* where the other records start */
+	int64_t *others;         /* where the other records start, but for perf's FINISHED_ROUND */
 	int64_t capacity;        /* of each of the three */
 	int64_t sample_count, other_count;
 	int64_t end;  /* of the last whole record that was taken */
@@ -46,6 +46,11 @@ void ppb_scan_records(const uint8_t *records, int64_t size, struct ppb_scan *sca
 int64_t ppb_decode_samples(const uint8_t *records, const int64_t *starts, const int64_t *sizes, int64_t count,
 			   const struct ppb_step *steps, const int32_t *layouts,
 			   const struct ppb_column *columns);
+
+/* The same for `count` records end to end, and a layout of numbers whose spans add up to `size`. False if one of
+ * them is not a sample of that size. */
+bool ppb_decode_even(const uint8_t *records, int64_t count, uint16_t size, const struct ppb_step *steps,
+		     const struct ppb_column *columns);
 
 /* Copies pieces of `source` end to end. */
 void ppb_gather(const uint8_t *source, const int64_t *starts, const int64_t *lengths, int64_t count,

@@ -11,16 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from pyperfbpf.fields.bits import Sample
-from pyperfbpf.fields.store import Store
+from pyperfbpf.fields.store import Store, concatenate
 from pyperfbpf.filters.kernel.program import Route
 from pyperfbpf.live.plan import Plan
-from pyperfbpf.perf.decode import Payload, decode_samples, decode_sideband
+from pyperfbpf.perf.decode_ring import RingDecoder, decode_sideband
 from pyperfbpf.perf.drain import Drain
+from pyperfbpf.perf.layout import Payload
 from pyperfbpf.perf.sideband import Mmap, Sideband
 from pyperfbpf.symbols.history import History
 
 _SHORT_HISTORY = 20_000  # records
 _LONGEST_DELAY = 10**9  # ns from a sample's time to its arrival in a ring
+_WORTH_UNWINDING = 256  # samples
 _NO_TASK = (1 << 32) - 1
 
 
@@ -48,6 +50,13 @@ class Collector:
         self._journal: list[Sideband] | None = [] if journal else None
         self._taken_at, self._longest = 0, _SHORT_HISTORY
         self._lock = threading.RLock()
+        action = plan.action
+        payload = Payload(tuple(action.slots), action.sections) if action.route is Route.OUTPUT else None
+        counting = action.route is Route.COUNT
+        self._decoder = None if counting else RingDecoder(plan.carrier, os.uname().machine, payload)
+        self._has_copies = bool(plan.carrier.sample_type & Sample.STACK_USER)
+        self._unwound: list[Store] = []
+        self._unwound_length = 0
 
     def remember(self, records: Iterable[Sideband]) -> None:
         with self._lock:
@@ -58,7 +67,16 @@ class Collector:
     def catch_up(self) -> None:
         """Takes side-band records alone. The sooner that is, the likelier their files are still there to pin."""
         with self._lock:
-            self._add_sideband(self._drain.take(samples=False)[1])
+            self._add_sideband(self._drain.take_sideband())
+
+    def unwind_early(self) -> None:
+        """Until the first read every sample is kept, and a copy of a stack is a hundred times its call chain."""
+        with self._lock:
+            if not self._taken_at and self._drain.flush().queued - self._unwound_length >= _WORTH_UNWINDING:
+                samples, sideband = self._drain.take(for_later=True)
+                self._add_sideband(sideband)
+                self._unwound.append(self._decode(samples))
+                self._unwound_length += self._unwound[-1].length
 
     def take(self) -> Batch:
         with self._lock:
@@ -71,6 +89,8 @@ class Collector:
             store, journal = self._decode(samples), self._journal or []
             if journal:
                 self._journal = []
+            if self._unwound:
+                store, self._unwound = concatenate([*self._unwound, store]), []
             return Batch(store, self.history, journal)
 
     def _add_sideband(self, records: Sized) -> None:
@@ -80,16 +100,14 @@ class Collector:
             self.remember(decoded)
 
     def _decode(self, records: object) -> Store:
-        action, carrier = self.plan.action, self.plan.carrier
-        if action.route is Route.COUNT:
+        if self._decoder is None:
             return self._blank
-        payload = Payload(tuple(action.slots), action.sections) if action.route is Route.OUTPUT else None
-        length, arrays, absent = decode_samples(records, carrier, os.uname().machine, payload)
+        length, arrays, absent = self._decoder.decode(records)
         store = Store(length, arrays, self._blank.events, self._blank.machine, absent)
         if self._strangers:
             for name in ("pid", "tid"):
                 absent[name] = np.isin(store.flat(name), (0, _NO_TASK))
-        if carrier.sample_type & Sample.STACK_USER:
+        if self._has_copies:
             from pyperfbpf.symbols.unwind import unwind
 
             store = unwind(store, self.history)

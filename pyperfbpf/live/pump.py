@@ -1,4 +1,4 @@
-"""The thread that streams samples to a file, so that they never pile up in memory."""
+"""The thread that streams samples to a file, or unwinds their copies of stacks, so that they never pile up."""
 
 from __future__ import annotations
 

@@ -75,8 +75,9 @@ class Session:
         cpus = online_cpus()
         make_room(_DESCRIPTORS_PER_CPU * len(cpus))
         self.drain = stack.enter_context(closing(Drain()))
-        if self._sink:
-            self._pump = Pump(self._write, self.drain.end)
+        if self._sink or job.options.stacks == "dwarf":
+            step = self._write if self._sink else lambda: self.collector.unwind_early()
+            self._pump = Pump(step, self.drain.end)
             stack.callback(self._pump.close)
         if job.options.gate:
             stack.enter_context(job.options.gate._attach(job.place))

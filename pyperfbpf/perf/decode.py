@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,34 +12,7 @@ from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import Array, Mask, Ragged
 from pyperfbpf.perf.attr import Attr, Flag
-from pyperfbpf.perf.decode_sideband import SidebandDecoder
-from pyperfbpf.perf.layout import (
-    RAGGED,
-    Layout,
-    Payload,
-    Steps,
-    dtype_of,
-    payload_layout,
-    pointer,
-    sample_layout,
-)
-from pyperfbpf.perf.sideband import Sideband
-
-__all__ = [
-    "Allocator",
-    "BadRecord",
-    "Decoded",
-    "Decoder",
-    "Index",
-    "Payload",
-    "Spans",
-    "decode_samples",
-    "decode_sideband",
-    "fixed_period",
-    "marked",
-    "scan",
-    "zeroes",
-]
+from pyperfbpf.perf.layout import RAGGED, Layout, Steps, dtype_of, pointer
 
 
 class BadRecord(FormatError):
@@ -58,7 +30,7 @@ class Spans(NamedTuple):
 
 class Index(NamedTuple):
     samples: Spans
-    others: list[int]  # where the other records start
+    others: list[int]  # where the other records start, but for perf's FINISHED_ROUND
     end: int  # of the last whole record
     corrupt: bool  # the record at `end` has an impossible size
 
@@ -132,14 +104,15 @@ class Decoder:
         self, buffer: Any, samples: Spans, events: Array | None = None, allocate: Allocator = zeroes
     ) -> Decoded:
         """`events` is each sample's index into the layouts, if there are several."""
-        decoded = _collect(buffer, len(samples.starts), *self.locate(buffer, samples, events, allocate))
+        decoded = collect(buffer, len(samples.starts), *self.locate(buffer, samples, events, allocate))
         if events is not None:
             for name, lacking in self._lacking.items():
                 decoded.absent[name] = lacking[events] | decoded.absent.get(name, False)
         return decoded
 
 
-def _collect(buffer: Any, count: int, numbers: dict[str, Array], contents: dict[str, Spans]) -> Decoded:
+def collect(buffer: Any, count: int, numbers: dict[str, Array], contents: dict[str, Spans]) -> Decoded:
+    """What `Decoder.locate` found, with the contents copied out of the buffer."""
     decoded = Decoded(count, dict(numbers), {})
     if ".abi" in numbers:
         no_registers = numbers[".abi"] == 0
@@ -176,52 +149,3 @@ def marked(word: Array, names: Sequence[str]) -> Iterator[tuple[str, Mask]]:
 def fixed_period(attr: Attr) -> int:
     """The period of every sample of an event whose samples do not state theirs; otherwise 0."""
     return 0 if attr.sample_type & Sample.PERIOD or attr.flags & Flag.FREQ else attr.period
-
-
-@lru_cache(maxsize=64)
-def _sample_decoder(attr: Attr, arch: str) -> Decoder:
-    return Decoder([sample_layout(attr, arch)])
-
-
-@lru_cache(maxsize=64)
-def _payload_decoder(payload: Payload) -> Decoder:
-    return Decoder([payload_layout(payload)])
-
-
-def _scan_whole(buffer: Any) -> Index:
-    index = scan(buffer)
-    if index.end != memoryview(buffer).nbytes:
-        raise BadRecord("has an impossible size", index.end)
-    return index
-
-
-def decode_samples(buffer: Any, attr: Attr, arch: str, payload: Payload | None = None) -> Decoded:
-    """The samples among whole records of one event. The arrays never alias the buffer."""
-    samples = _scan_whole(buffer).samples
-    count = len(samples.starts)
-    numbers, contents = _sample_decoder(attr, arch).locate(buffer, samples)
-    sent = None if payload is None else _decode_payload(buffer, contents.pop("raw"), payload)
-    decoded = _collect(buffer, count, numbers, contents)
-    if sent is not None:
-        for name in sent.arrays:
-            decoded.absent.pop(name, None)
-        decoded.arrays.update(sent.arrays)
-        decoded.absent.update(sent.absent)
-    if "period" not in decoded.arrays and (period := fixed_period(attr)):
-        decoded.arrays["period"] = np.full(count, period, np.uint64)
-    return decoded
-
-
-def _decode_payload(buffer: Any, spans: Spans, payload: Payload) -> Decoded:
-    numbers, contents = _payload_decoder(payload).locate(buffer, spans)
-    absent = numbers.pop(".absent")
-    decoded = _collect(buffer, len(absent), numbers, contents)
-    decoded.absent.update(marked(absent, payload.slots))
-    return decoded
-
-
-def decode_sideband(buffer: Any, attr: Attr) -> list[Sideband]:
-    """The mappings, names, births and deaths among whole records of one event."""
-    decoder, records = SidebandDecoder([attr]), memoryview(buffer).cast("B")
-    found = (decoder.decode(records, start) for start in _scan_whole(buffer).others)
-    return [record for record in found if record is not None]

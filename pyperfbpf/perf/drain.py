@@ -64,15 +64,24 @@ class Drain:
         """Empties the rings into the queue now."""
         counts = ffi.new("struct ppb_drain_counts *")
         lib.ppb_drain_flush(self._native, counts)
-        return Progress(*(getattr(counts, name) for name in Progress._fields))
+        return Progress(
+            counts.queued, counts.dropped, counts.throttled, counts.sideband_dropped, counts.ended
+        )
 
-    def take(self, *, samples: bool = True) -> tuple[Any, Any]:
-        """Buffers of sample and side-band records, valid until the next call.
+    def take(self, *, for_later: bool = False) -> tuple[Any, Any]:
+        """Buffers of sample and side-band records, valid until the next take of any kind.
 
-        Once samples have been taken, no more than QUEUE_BYTES of them wait.
+        From then on no more than QUEUE_BYTES of samples wait. Those taken `for_later` set no such bound, and
+        keep `ready_fd` readable as if they still waited.
         """
+        return self._take(lib.PPB_TAKE_FOR_LATER if for_later else lib.PPB_TAKE_ALL)
+
+    def take_sideband(self) -> Any:
+        return self._take(lib.PPB_TAKE_SIDEBAND)[1]
+
+    def _take(self, what: int) -> tuple[Any, Any]:
         batch = ffi.new("struct ppb_batch *")
-        lib.ppb_drain_take(self._native, QUEUE_BYTES if samples else 0, batch)
+        lib.ppb_drain_take(self._native, what, QUEUE_BYTES, batch)
         return _buffer(batch.samples, batch.samples_size), _buffer(batch.sideband, batch.sideband_size)
 
 

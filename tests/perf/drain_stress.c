@@ -52,7 +52,7 @@ int main(void)
 	for (int more = 1; more; usleep(500)) {
 		more = __atomic_load_n(&running, __ATOMIC_ACQUIRE);
 		ppb_drain_set_paused(drain, more % 2);
-		ppb_drain_take(drain, 16384, &batch);
+		ppb_drain_take(drain, PPB_TAKE_ALL, 16384, &batch);
 		for (size_t at = 0; at < batch.samples_size; at += 24, samples++) {
 			struct perf_event_header *header = (void *)(batch.samples + at);
 

@@ -10,9 +10,14 @@ import pytest
 from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.perf.attr import Attr, Flag
-from pyperfbpf.perf.decode import Payload, decode_samples, decode_sideband
+from pyperfbpf.perf.decode_ring import RingDecoder, decode_sideband
+from pyperfbpf.perf.layout import Payload
 from pyperfbpf.perf.sideband import CgroupName, Comm, Exit, Fork, Mmap
 from tests.support import ROOT
+
+
+def decode_samples(buffer, *description):
+    return RingDecoder(*description).decode(buffer)
 
 
 def record(kind, body, misc=2):
@@ -130,6 +135,27 @@ def test_a_payload_replaces_the_records_own_values_and_nothing_aliases_the_buffe
     }
     assert plain(absent) == {"uid": [False, True], "raw": [False, True]}
     assert arrays["uid"].dtype == "u4"
+
+
+@pytest.mark.parametrize("count", [0, 1, 128, 300])
+@pytest.mark.parametrize("stranger", [b"", record(5, bytes(64))], ids=["alone", "beside another record"])
+def test_samples_of_one_size(count, stranger):
+    def sample(n):
+        payload = words(n % 3 == 0, n + 1000) + b"%-16d" % n + words(n + 2000)
+        return record(9, words(n) + struct.pack("<I", len(payload) + 4) + payload + bytes(4) + words(7))
+
+    attr = Attr(1, sample_type=Sample.IP | Sample.RAW | Sample.CGROUP)
+    records = b"".join(map(sample, range(count))) + stranger
+    length, arrays, absent = decode_samples(records, attr, "x86_64", Payload(("addr", "comm", "cgroup")))
+    assert (length, len(sample(0))) == (count, 72)
+    assert plain(arrays) == {
+        "misc": [2] * count,
+        "ip": list(range(count)),
+        "addr": list(range(1000, 1000 + count)),
+        "comm": [b"%-16d" % n for n in range(count)],
+        "cgroup": list(range(2000, 2000 + count)),
+    }
+    assert plain(absent) == ({"addr": [n % 3 == 0 for n in range(count)]} if count else {})
 
 
 def test_sideband():

@@ -27,7 +27,6 @@ from pyperfbpf.samples.stats import Stats
 SMALLEST_ATTR = 64
 _COMPRESSED = (Record.COMPRESSED, Record.COMPRESSED2)
 _PERFS_OWN = Record.ATTR  # and up
-_FINISHED_ROUND = 68  # very common, and of no use to a reader that sorts everything
 
 
 class Contents:
@@ -67,8 +66,6 @@ class Contents:
                     if compressed:
                         raise BadRecord("is compressed twice", start)
                     self._inflate(kind, body, start)
-                elif kind == _FINISHED_ROUND:
-                    continue
                 elif kind >= _PERFS_OWN:
                     self._take_perfs(kind, buffer[start:], size, offset + start)
                 elif found := self._decoders(start).sideband.decode(buffer, start):

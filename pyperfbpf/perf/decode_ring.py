@@ -1,0 +1,95 @@
+"""The records of one live event, as the drain hands them over."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pyperfbpf._native import ffi, lib
+from pyperfbpf.fields.store import Array
+from pyperfbpf.perf.attr import Attr
+from pyperfbpf.perf.decode import BadRecord, Decoded, Decoder, Index, collect, fixed_period, marked, scan
+from pyperfbpf.perf.decode_sideband import SidebandDecoder
+from pyperfbpf.perf.layout import Layout, Payload, Steps, dtype_of, payload_layout, sample_layout, skip
+from pyperfbpf.perf.sideband import Sideband
+
+_BYTES = ffi.typeof("uint8_t[]")
+
+
+class RingDecoder:
+    """With a payload, that is each sample's raw data, and its values take the place of the record's own."""
+
+    def __init__(self, attr: Attr, arch: str, payload: Payload | None = None) -> None:
+        own, sent = sample_layout(attr, arch), payload_layout(payload) if payload else ()
+        self._own, self._sent = Decoder([own]), Decoder([sent])
+        self._payload = payload
+        flat = _flattened(own, sent) if payload else own
+        self._even = _Even(flat) if all(step.kind == lib.PPB_STEP_NUMBER for step in flat) else None
+        period = fixed_period(attr)
+        self._period = np.uint64(period).tobytes() if period else None
+
+    def decode(self, buffer: Any) -> Decoded:
+        """The samples among whole records. The arrays never alias the buffer."""
+        decoded = (self._even and self._even.decode(buffer)) or self._decode_any(buffer)
+        if self._payload:
+            marks = decoded.arrays.pop(".absent")
+            assert isinstance(marks, np.ndarray)
+            decoded.absent.update(marked(marks, self._payload.slots))
+        if self._period and "period" not in decoded.arrays:
+            decoded.arrays["period"] = np.ndarray(decoded.length, np.uint64, self._period, strides=(0,))
+        return decoded
+
+    def _decode_any(self, buffer: Any) -> Decoded:
+        samples = _scan_whole(buffer).samples
+        count = len(samples.starts)
+        numbers, contents = self._own.locate(buffer, samples)
+        if not self._payload:
+            return collect(buffer, count, numbers, contents)
+        sent = collect(buffer, count, *self._sent.locate(buffer, contents.pop("raw")))
+        own = collect(buffer, count, numbers, contents)
+        absent = {name: mask for name, mask in own.absent.items() if name not in sent.arrays}
+        return Decoded(count, own.arrays | sent.arrays, absent | sent.absent)
+
+
+class _Even:
+    """Samples of nothing but numbers are all of one size, so they need no index, and their arrays no zeroing."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._steps = Steps([layout])
+        self._size = sum(step.span for step in layout)
+        self._dtypes = [dtype_of(name) for name in self._steps.names]
+        self._columns = ffi.new("struct ppb_column[]", [{"width": dtype.itemsize} for dtype in self._dtypes])
+
+    def decode(self, buffer: Any) -> Decoded | None:
+        """None if there is any other record."""
+        records = ffi.from_buffer(_BYTES, buffer)
+        count, rest = divmod(len(records), self._size)
+        arrays: list[Array] = [np.empty(count, dtype) for dtype in self._dtypes]
+        for column, array in zip(self._columns, arrays, strict=True):
+            column.values = ffi.from_buffer(_BYTES, array)
+        if rest or not lib.ppb_decode_even(records, count, self._size, self._steps.native, self._columns):
+            return None
+        return Decoded(count, dict(zip(self._steps.names, arrays, strict=True)), {})
+
+
+def _flattened(own: Layout, sent: Layout) -> Layout:
+    """Raw data has a u32 size before it, and is padded so that the two fill whole words."""
+    replaced = {step.name for step in sent}
+    steps = [step._replace(name=None) if step.name in replaced else step for step in own]
+    raw = next(index for index, step in enumerate(own) if step.name == "raw")
+    return (*steps[:raw], skip(4), *sent, skip(4), *steps[raw + 1 :])
+
+
+def decode_sideband(buffer: Any, attr: Attr) -> list[Sideband]:
+    """The mappings, names, births and deaths among whole records."""
+    decoder, records = SidebandDecoder([attr]), memoryview(buffer).cast("B")
+    found = (decoder.decode(records, start) for start in _scan_whole(buffer).others)
+    return [record for record in found if record is not None]
+
+
+def _scan_whole(buffer: Any) -> Index:
+    index = scan(buffer)
+    if index.end != memoryview(buffer).nbytes:
+        raise BadRecord("has an impossible size", index.end)
+    return index
