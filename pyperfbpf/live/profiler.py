@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pyperfbpf.errors import Error, UsageError
+from pyperfbpf.errors import Error, UsageError, notice
 from pyperfbpf.fields.store import EventInfo, Machine, Store
 from pyperfbpf.live.child import is_readable
 from pyperfbpf.live.collector import Batch
@@ -23,6 +23,7 @@ from pyperfbpf.live.options import Keywords, check_options
 from pyperfbpf.live.pump import Sink
 from pyperfbpf.live.session import Session
 from pyperfbpf.live.targets import Process, Target, Thread
+from pyperfbpf.live.turns import Turns
 from pyperfbpf.live.watchpoint import Watchpoint
 from pyperfbpf.recording import Recording
 from pyperfbpf.samples.samples import Samples
@@ -62,7 +63,7 @@ class Profiler:
     ) -> None:
         self._job = Job(event, Process() if target is None else target, check_options(options))
         self._owner = os.getpid()
-        self._lock = threading.RLock()
+        self._turns = Turns()
         self._sink: Sink | None = None
         self._session: Session | None = None
         self._remains: _Remains | None = None
@@ -70,85 +71,45 @@ class Profiler:
 
     def start(self) -> None:
         """Begins sampling, and starts a Command. After `stop`, resumes."""
-        with self._locked():
-            if self._closed:
-                raise UsageError("this Profiler is closed. Make a new one.")
-            if self._session:
-                self._session.resume()
-                return
-            self._session = Session(self._job, self._sink or self._open_output())
-            self._release = weakref.finalize(self, _release, self._session, self._owner)
+        self._own_turns().soon(self._start)
 
     def stop(self) -> None:
         """Pauses sampling, which makes `stats` exact. The target runs on."""
-        with self._locked():
-            if self._session and not self._closed:
-                self._session.pause()
+        self._own_turns().soon(self._stop)
 
     def close(self) -> None:
         """Stops for good, and ends a Command that still runs. What was not read stays for `recording`."""
-        if os.getpid() != self._owner:  # a forked child on its way out
-            return
-        with self._lock:
-            session, was_closed, self._closed = self._session, self._closed, True
-            if session and not was_closed:
-                self._release.detach()
-                try:
-                    session.end()
-                    self._remains = _Remains(*session.finish(), session.counts())
-                finally:
-                    session.close()
+        if os.getpid() == self._owner:  # and not a forked child on its way out
+            self._turns.soon(self._close)
 
     def read(self, timeout: float | None = None) -> Samples | None:
         """Waits for samples, in no particular order. Empty on a timeout; None once there will be no more."""
-        deadline = _deadline("timeout", timeout)
+        deadline, turns = _deadline("timeout", timeout), self._own_turns()
         while True:
-            with self._locked():
-                ready_fd = None if self._closed else self._started().drain.ready_fd
-            if ready_fd is not None:
-                is_readable(ready_fd, min(_SLICE_SECONDS, deadline - time.monotonic()))
-            with self._lock:
-                batch = self._take()
-                if not batch.store.length and (self._closed or not self._started().running):
-                    return None
+            if not self._closed:
+                is_readable(self._started().drain.ready_fd, min(_SLICE_SECONDS, deadline - time.monotonic()))
+            batch = turns.now(self._take_unless_over)
+            if batch is None:
+                return None
             if batch.store.length or time.monotonic() >= deadline:
                 return Samples(batch.store, self._columns, batch.history)
 
     def recording(self) -> Recording:
         """All the samples that have not been read yet, in time order, with the Stats so far."""
-        with self._locked():
-            batch = self._take()
-            counts = self._remains.counts if self._remains else self._started().counts()
-            return Recording(
-                batch.store,
-                self._columns,
-                batch.history,
-                stats=self.stats,
-                returncode=self._returncode,
-                counts=None if counts is None else Samples(counts, self._job.count_columns, batch.history),
-                where=self._job.request.where.text,
-            )
+        return self._own_turns().now(self._recording)
 
     def set_filter(self, where: str | None, params: Mapping[str, object] | None = None) -> None:
         """Each sample is judged by the old filter or by this one. None keeps all. A bad one changes nothing."""
-        with self._locked():
-            if self._session or self._closed:
-                self._running().set_filter(where, params)
-            else:
-                self._job.set_filter(where, params)
+        self._own_turns().soon(lambda: self._set_filter(where, params))
 
     @property
     def stats(self) -> Stats:
         """The account of every sample so far; exact once stopped."""
-        with self._locked():
-            if self._remains:
-                return self._remains.stats
-            return self._running().stats() if self._session else _NOTHING
+        return self._own_turns().anytime(self._stats)
 
     def fileno(self) -> int:
         """A descriptor for select or poll, readable when `read` would not wait."""
-        with self._locked():
-            return self._running().drain.ready_fd
+        return self._own_turns().anytime(lambda: self._running().drain.ready_fd)
 
     def __enter__(self) -> Profiler:
         self.start()
@@ -187,25 +148,69 @@ class Profiler:
     def __repr__(self) -> str:
         return f"<Profiler of {self._job.place.target!r}{', closed' if self._closed else ''}>"
 
+    def _start(self) -> None:
+        if self._closed:
+            raise UsageError("this Profiler is closed. Make a new one.")
+        if self._session:
+            self._session.resume()
+            return
+        self._session = Session(self._job, self._sink or self._open_output())
+        self._release = weakref.finalize(self, _release, self._session, self._owner)
+
+    def _stop(self) -> None:
+        if self._session and not self._closed:
+            self._session.pause()
+
+    def _end(self) -> None:
+        if not self._closed:
+            self._started().end()
+
+    def _close(self) -> None:
+        session, was_closed, self._closed = self._session, self._closed, True
+        if session and not was_closed:
+            self._release.detach()
+            try:
+                session.end()
+                self._remains = _Remains(*session.finish(), session.counts())
+                caveats = session.caveats()
+            finally:
+                session.close()
+            for message in caveats:  # last, since a warning may be set to raise
+                notice(message)
+
+    def _set_filter(self, where: str | None, params: Mapping[str, object] | None) -> None:
+        (self._running() if self._session or self._closed else self._job).set_filter(where, params)
+
+    def _stats(self) -> Stats:
+        if self._remains:
+            return self._remains.stats
+        return self._running().stats() if self._session else _NOTHING
+
+    def _recording(self) -> Recording:
+        batch = self._take()
+        counts = self._remains.counts if self._remains else self._started().counts()
+        return Recording(
+            batch.store,
+            self._columns,
+            batch.history,
+            stats=self._stats(),
+            returncode=self._returncode,
+            counts=None if counts is None else Samples(counts, self._job.count_columns, batch.history),
+            where=self._job.request.where.text,
+        )
+
     def _wait(self, timeout: float | None) -> bool:
         """Whether sampling ends by itself in that time. It leaves the samples unread."""
-        deadline = _deadline("duration", timeout)
+        deadline, session = _deadline("duration", timeout), self._started()
         while True:
-            with self._lock:
-                if self._closed:
-                    return True
-                session = self._started()
-                session.collector.catch_up()
-            if is_readable(session.drain.ended_fd, min(_SLICE_SECONDS, deadline - time.monotonic())):
-                self._end()
+            self._turns.soon(lambda: None if self._closed else session.collector.catch_up())
+            if self._closed or is_readable(
+                session.drain.ended_fd, min(_SLICE_SECONDS, deadline - time.monotonic())
+            ):
+                self._turns.soon(self._end)
                 return True
             if time.monotonic() >= deadline:
                 return False
-
-    def _end(self) -> None:
-        with self._lock:
-            if not self._closed:
-                self._started().end()
 
     @property
     def _pid(self) -> int | None:
@@ -244,10 +249,14 @@ class Profiler:
             session.end()
         return session.take()
 
-    def _locked(self) -> threading.RLock:
+    def _take_unless_over(self) -> Batch | None:
+        batch = self._take()
+        return batch if batch.store.length or (not self._closed and self._started().running) else None
+
+    def _own_turns(self) -> Turns:
         if os.getpid() != self._owner:
             raise UsageError("this Profiler belongs to the parent process. A forked child must make its own.")
-        return self._lock
+        return self._turns
 
     def _started(self) -> Session:
         if self._session is None:
@@ -274,7 +283,7 @@ def record(
         )
     with profiler:
         profiler._wait(duration)
-        profiler._end()
+        profiler.close()
     return profiler.recording()
 
 

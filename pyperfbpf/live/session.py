@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 
-from pyperfbpf.errors import Error, PrivilegeError, notice
+from pyperfbpf.errors import Error, PrivilegeError
 from pyperfbpf.fields.store import Store
 from pyperfbpf.filters.kernel.program import Route
 from pyperfbpf.live import threads
@@ -213,11 +213,12 @@ class Session:
         finally:
             if self._sink:
                 self._sink.close(stats, self.child.returncode if self.child else None)
-        lost = self._events.sideband_lost() + self.drain.flush().sideband_dropped
-        unsignalled = self._dispatcher.counters()["unsignalled"]
-        for message in caveats(self._job, self.collector, lost, unsignalled):
-            notice(message)
         return batch, stats
+
+    def caveats(self) -> list[str]:
+        """After `finish`."""
+        lost = self._events.sideband_lost() + self.drain.flush().sideband_dropped
+        return list(caveats(self._job, self.collector, lost, self._dispatcher.counters()["unsignalled"]))
 
     def close(self) -> None:
         _open_sessions.discard(self)

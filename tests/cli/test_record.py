@@ -68,6 +68,36 @@ def test_limit_and_duration_end_the_command_and_are_no_failure(callers):
     assert run_json(*FAULTS, "--duration", "200ms", "--", callers, 10**6, 10)["returncode"] == -signal.SIGTERM
 
 
+@pytest.mark.parametrize("flags", [("--duration", "1h"), ("--limit", 10**6)])
+def test_a_command_that_somebody_else_kills_is_a_failure(flags):
+    done = run("record", *flags, "--", "sh", "-c", "kill -9 $$", status=128 + signal.SIGKILL)
+    assert "killed by signal 9" in done.stderr
+
+
+def test_a_target_that_ends_before_the_timing_command_is_no_failure():
+    with started("cat", stdin=subprocess.PIPE) as target:
+        run("record", "-p", target.pid, "--", "sh", "-c", f"kill {target.pid}; exec sleep 100")
+
+
+@pytest.mark.parametrize("flags", ["-o a.data", "-o a.html", "-o a.data --switch-output 1s"])
+def test_a_full_disk_is_refused_before_the_command_runs(tmp_path, flags):
+    fill = "mount -t tmpfs -o size=4k none disk; cd disk; head -c 4096 /dev/zero >filler"
+    os.mkdir("disk")
+    prefix = ["unshare", "-m", "sh", "-c", f'{fill}; "$@"; status=$?; ls -A; exit $status', "sh"]
+    done = run("record", *flags.split(), "--", "touch", tmp_path / "ran", status=1, prefix=prefix)
+    assert "No space left on device. Make room" in done.stderr
+    assert (done.stdout, (tmp_path / "ran").exists()) == ("filler\n", False)
+
+
+@pytest.mark.parametrize("flags", ["", "--switch-output 100ms"])
+def test_what_was_written_before_the_disk_filled_opens(callers, flags):
+    os.mkdir("disk")
+    job = 'mount -t tmpfs -o size=2m none disk; "$@"; status=$?; cp disk/* .; exit $status'
+    arguments = [*FAULTS, "-o", "disk/a.data", *flags.split(), "--", callers, 10**6, 10]
+    assert "Make room" in run(*arguments, status=1, prefix=["unshare", "-m", "sh", "-c", job, "sh"]).stderr
+    assert sum(len(pb.load(path)) for path in Path().glob("*.data")) > 0
+
+
 @pytest.mark.parametrize("flag", ["-p", "-t", "--name"])
 def test_a_running_process_runs_on(callers, flag):
     name = f"callers{os.getpid()}"
@@ -153,6 +183,7 @@ def test_a_notice_is_a_plain_line(callers):
         ("-o none/a.data", 1, "its folder does not exist"),
         ("-o none/a.html", 1, "its folder does not exist"),
         ("-o none/a.data --switch-output 1s", 1, "its folder does not exist"),
+        ("-o /dev/null --switch-output 1s", 2, "names its files after -o"),
         ("-o a.svg", 2, "cannot tell a format"),
         ("-e page-fault", 1, "Did you mean `page-faults`"),
         ("--where pdi==1", 1, "^^^"),

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -131,6 +132,64 @@ def test_ctrl_c_reaches_a_waiting_record():
     with pytest.raises(KeyboardInterrupt):
         pb.record("page-faults", pb.Command(SLEEP))
     alarm.join()
+
+
+@pytest.mark.needs("host")
+@pytest.mark.parametrize("method", ["stop", "close"])
+def test_a_signal_handler_may_end_sampling_in_the_middle_of_a_read(method):
+    script = f"""
+        import signal
+        from pyperfbpf.perf.decode_ring import RingDecoder
+
+        def interrupted(self, buffer, decode=RingDecoder.decode):
+            RingDecoder.decode = decode
+            signal.raise_signal(signal.SIGUSR1)
+            return decode(self, buffer)
+
+        def handler(*_):
+            profiler.{method}()
+            print(profiler.stats.kept)
+            try:
+                profiler.recording()
+            except pb.Error as error:
+                print("signal handler" in str(error))
+
+        memory = fresh_pages(500)
+        signal.signal(signal.SIGUSR1, handler)
+        with pb.Profiler("page-faults", **in_memory(memory)) as profiler:
+            touch(memory)
+            RingDecoder.decode = interrupted
+            print([len(set(batch["addr"])) for batch in profiler])
+    """
+    assert run_python(script).split() == ["500", "True", "[500]"]
+
+
+@pytest.mark.needs("host")
+def test_a_closing_warning_that_is_set_to_raise_spares_the_samples():
+    options = in_pages(0, 40) | {"where": "addr in $span or ip in mapping('libnothing*')"}
+    with warnings.catch_warnings(), pytest.raises(UserWarning, match="libnothing"):
+        warnings.simplefilter("error")
+        with pb.Profiler("page-faults", command(1, 40), **options) as profiler:
+            pass
+    assert sorted(profiler.recording()["addr"]) == addresses(0, 40)
+
+
+@pytest.mark.needs("host")
+def test_copies_of_stacks_are_unwound_before_the_first_read():
+    script = """
+        import select, time
+        memory = fresh_pages(3000)
+        with pb.Profiler("page-faults", stacks="dwarf", **in_memory(memory)) as profiler:
+            for first in range(0, 3000, 300):
+                touch(memory, first, first + 300)
+                while profiler._session.collector._unwound_length <= first + 300 - 256:
+                    time.sleep(0.01)
+            assert select.select([profiler], [], [], 0)[0]
+            batch = profiler.read()
+            assert not select.select([profiler], [], [], 0)[0]
+        print(len(set(batch["addr"])), min(map(len, batch["stack"])) > 3)
+    """
+    assert run_python(script) == "3000 True"
 
 
 @pytest.mark.needs("host")

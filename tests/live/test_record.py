@@ -5,6 +5,7 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -252,3 +253,12 @@ def test_a_notice_points_at_the_callers_line():
     with pytest.warns(UserWarning, match="libnone") as notices:
         pb.record("page-faults", command(1, 1), period=1, where="ip in mapping('libnone*')")
     assert notices[0].filename == __file__
+
+
+@pytest.mark.needs("host")
+def test_a_streamed_watchpoint_has_its_address_and_width(tmp_path):
+    store = "import ctypes; ctypes.c_int.in_dll(ctypes.CDLL(None), 'opterr').value = -1"
+    writer = pb.Command([sys.executable, "-c", store])
+    pb.record(pb.Watchpoint("opterr"), writer, fields=["addr", "value"], output=tmp_path / "a.data")
+    (row,) = pb.load(tmp_path / "a.data").where("signed(value) < 0")
+    assert row.event == f"mem:{row.addr:#x}/4:w"

@@ -82,10 +82,10 @@ class Writer:
             raise
 
     def write(self, store: Store, sideband: Sequence[Sideband], stats: Stats) -> None:
-        """The first store decides which arrays the file holds."""
+        """The first store decides the file's arrays and events: only by then has a watchpoint an address."""
         with self._writing():
             if not self._begun:
-                self._lay_out(replace(store, events=self._events, machine=self._machine), self._columns)
+                self._lay_out(replace(store, machine=self._machine), self._columns)
                 self._begun = True
             attr = self._schema.attrs[0]
             records = b"".join(encode_sideband(item, attr, 1) for item in sideband)
