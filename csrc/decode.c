@@ -197,7 +197,7 @@ static void decode_prefix(const uint8_t *records, const int64_t *starts, int64_t
 			  const struct ppb_step *step, const struct ppb_column *columns)
 {
 	for (; step->kind == PPB_STEP_NUMBER; records += step->span, step++) {
-		if (step->column < 0)
+		if (step->column < 0 || !columns[step->column].values)
 			continue;
 		uint32_t width = columns[step->column].width;
 		uint8_t *to = columns[step->column].values + first * width;
@@ -239,6 +239,42 @@ int64_t ppb_decode_samples(const uint8_t *records, const int64_t *starts, const 
 			return whole;
 	}
 	return count;
+}
+
+typedef uint64_t pair __attribute__((vector_size(16)));
+
+/* `size` is a word or a pair of them. */
+static inline void compare_down(const uint8_t *field, const uint8_t *model, const int64_t *starts, int64_t count,
+				uint64_t *differences, size_t size)
+{
+	pair found = {0}, first = {0}, value = {0};
+
+	memcpy(&first, model, size);
+	memcpy(&found, differences, size);
+#pragma GCC unroll 4
+	for (int64_t row = 0; row < count; row++) {
+		memcpy(&value, field + starts[row], size);
+		found |= value ^ first;
+	}
+	memcpy(differences, &found, size);
+}
+
+bool ppb_compare_samples(const uint8_t *records, const int64_t *starts, const int64_t *sizes, int64_t count,
+			 int64_t words, uint64_t *differences)
+{
+	for (int64_t first = 0; first < count; first += BLOCK) {
+		int64_t rows = count - first < BLOCK ? count - first : BLOCK, at;
+		const uint8_t *model = records + starts[0];
+
+		for (int64_t row = first; row < first + rows; row++)
+			if (sizes[row] < 8 * words)
+				return false;
+		for (at = 0; at + 2 <= words; at += 2)
+			compare_down(records + 8 * at, model + 8 * at, starts + first, rows, differences + at, 16);
+		if (at < words)
+			compare_down(records + 8 * at, model + 8 * at, starts + first, rows, differences + at, 8);
+	}
+	return true;
 }
 
 bool ppb_decode_even(const uint8_t *records, int64_t count, uint16_t size, const struct ppb_step *steps,

@@ -42,12 +42,18 @@ struct ppb_scan {
 void ppb_scan_records(const uint8_t *records, int64_t size, struct ppb_scan *scan);
 
 /* Sample i follows the layout at `steps[layouts[i]]`, or the first if `layouts` is NULL. What a sample
- * lacks is left untouched. Returns `count`, or the index of the first sample too short for its layout. */
+ * lacks is left untouched. With one layout, a column of its leading numbers may have NULL `values`, and is passed
+ * over. Returns `count`, or the index of the first sample too short for its layout. */
 int64_t ppb_decode_samples(const uint8_t *records, const int64_t *starts, const int64_t *sizes, int64_t count,
 			   const struct ppb_step *steps, const int32_t *layouts,
 			   const struct ppb_column *columns);
 
-/* The same for `count` records end to end, and a layout of numbers whose spans add up to `size`. False if one of
+/* Sets the bits in which the first `words` words of any sample differ from the first sample's. False if a sample
+ * is shorter than that. */
+bool ppb_compare_samples(const uint8_t *records, const int64_t *starts, const int64_t *sizes, int64_t count,
+			 int64_t words, uint64_t *differences);
+
+/* Decodes `count` records that lie end to end, by a layout of numbers whose spans add up to `size`. False if one of
  * them is not a sample of that size. */
 bool ppb_decode_even(const uint8_t *records, int64_t count, uint16_t size, const struct ppb_step *steps,
 		     const struct ppb_column *columns);

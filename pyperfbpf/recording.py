@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from pyperfbpf.errors import UsageError
 from pyperfbpf.fields.store import Store
 from pyperfbpf.samples.samples import Samples
@@ -31,7 +29,7 @@ class Recording(Samples):
         where: str | None = None,
         carried: Mapping[int, bytes] | None = None,
     ) -> None:
-        super().__init__(_in_time_order(store), columns, history)
+        super().__init__(store, columns, history)
         #: Who was kept, and why the others were not.
         self.stats = stats
         #: A Command's exit status, negative for a signal; otherwise None.
@@ -106,13 +104,6 @@ class Recording(Samples):
             writer.close(self.stats, self.returncode)
         finally:
             writer.abandon()
-
-
-def _in_time_order(store: Store) -> Store:
-    time = store.arrays.get("time")
-    if not isinstance(time, np.ndarray) or (time[1:] >= time[:-1]).all():
-        return store
-    return store.take(np.argsort(time, kind="stable"))
 
 
 def _line_end(where: str) -> str:

@@ -100,6 +100,12 @@ class Store:
     def ragged(self, name: str) -> Ragged:
         return cast(Ragged, self.arrays[name])
 
+    def in_time_order(self) -> Store:
+        time = self.arrays.get("time")
+        if not isinstance(time, np.ndarray) or (time[1:] >= time[:-1]).all():
+            return self
+        return self.take(np.argsort(time, kind="stable"))
+
     def take(self, rows: NDArray[np.intp] | slice) -> Store:
         return replace(
             self,
@@ -107,6 +113,11 @@ class Store:
             arrays={name: array[rows] for name, array in self.arrays.items()},
             absent={name: mask[rows] for name, mask in self.absent.items()},
         )
+
+
+def uniform(value: bytes, dtype: np.dtype[Any], length: int) -> Array:
+    """One little-endian value, broadcast."""
+    return np.ndarray(length, dtype, value.ljust(dtype.itemsize, b"\0"), strides=(0,))
 
 
 def is_uniform(array: Array) -> bool:

@@ -104,7 +104,7 @@ class Rotation:
         _, _, columns, where = self._describe()
         store = concatenate(stores)
         stores.clear()
-        store = store.take(store.flat("time").argsort(kind="stable"))
+        store = store.in_time_order()
         export(Samples(store, columns, history), path, stats=stats, where=where)
 
     def _share(self, stats: Stats) -> Stats:

@@ -190,7 +190,7 @@ class Profiler:
         batch = self._take()
         counts = self._remains.counts if self._remains else self._started().counts()
         return Recording(
-            batch.store,
+            batch.store.in_time_order(),
             self._columns,
             batch.history,
             stats=self._stats(),

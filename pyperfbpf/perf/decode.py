@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
-from pyperfbpf.fields.store import Array, Mask, Ragged
+from pyperfbpf.fields.store import Array, Mask, Ragged, uniform
 from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.perf.layout import RAGGED, Layout, Steps, dtype_of, pointer
 
@@ -73,28 +75,31 @@ class Decoder:
         carried = [{step.name for step in layout} for layout in layouts]
         lacking = {name: np.array([name not in names for names in carried]) for name in self._steps.names}
         self._lacking = {name: events for name, events in lacking.items() if events.any()}
+        self._prefix_size, self._prefix = _prefix(layouts[0]) if len(layouts) == 1 else (0, {})
 
     def locate(
         self, buffer: Any, samples: Spans, events: Array | None = None, allocate: Allocator = zeroes
     ) -> tuple[dict[str, Array], dict[str, Spans]]:
-        """The numbers in the samples, and where in the buffer their contents of varying length lie."""
+        """The numbers in the samples, and where in the buffer their contents of varying length lie.
+
+        A number that is the same in all of them may come as a uniform array, and is then not allocated.
+        """
         count = len(samples.starts)
-        numbers, contents = {}, {}
+        records = ffi.from_buffer("uint8_t[]", buffer)
+        spans = [pointer("int64_t", array) for array in samples]
+        numbers, contents, same = {}, {}, self._same(records, *spans)
         columns = ffi.new("struct ppb_column[]", len(self._steps.names))
         for name, column in zip(self._steps.names, columns, strict=True):
             if name in RAGGED:
                 contents[name] = Spans(np.zeros(count, np.int64), np.zeros(count, np.int64))
                 column.starts, column.lengths = (pointer("int64_t", array) for array in contents[name])
+            elif name in same:
+                numbers[name] = uniform(same[name], dtype_of(name), count)
             else:
                 numbers[name] = allocate(name, count)
                 column.values, column.width = pointer("uint8_t", numbers[name]), numbers[name].itemsize
         done = lib.ppb_decode_samples(
-            ffi.from_buffer("uint8_t[]", buffer),
-            *(pointer("int64_t", array) for array in samples),
-            count,
-            self._steps.native,
-            self._steps.choose(events),
-            columns,
+            records, *spans, count, self._steps.native, self._steps.choose(events), columns
         )
         if done < count:
             raise BadRecord("is a sample that does not fit its event's layout", int(samples.starts[done]))
@@ -109,6 +114,25 @@ class Decoder:
             for name, lacking in self._lacking.items():
                 decoded.absent[name] = lacking[events] | decoded.absent.get(name, False)
         return decoded
+
+    def _same(self, records: Any, starts: Any, sizes: Any) -> dict[str, bytes]:
+        """Comparing samples costs less than decoding them, and an id, a pid or a CPU often never changes."""
+        words = self._prefix_size // 8
+        found = ffi.new("uint64_t[]", words)
+        if not len(starts) or not lib.ppb_compare_samples(records, starts, sizes, len(starts), words, found):
+            return {}
+        first, differences = ffi.buffer(records + starts[0], 8 * words), ffi.buffer(found)
+        return {name: first[place] for name, place in self._prefix.items() if not any(differences[place])}
+
+
+def _prefix(layout: Layout) -> tuple[int, dict[str, slice]]:
+    """The size of the numbers that begin a layout, and the places of those that it has only once."""
+    uses, size, places = Counter(step.name for step in layout), 0, {}
+    for step in takewhile(lambda step: step.kind == lib.PPB_STEP_NUMBER, layout):
+        if step.name and uses[step.name] == 1:
+            places[step.name] = slice(size, size + step.size)
+        size += step.span
+    return size, places
 
 
 def collect(buffer: Any, count: int, numbers: dict[str, Array], contents: dict[str, Spans]) -> Decoded:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyperfbpf._native import ffi, lib
-from pyperfbpf.fields.store import Array
+from pyperfbpf.fields.store import Array, uniform
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.perf.decode import BadRecord, Decoded, Decoder, Index, collect, fixed_period, marked, scan
 from pyperfbpf.perf.decode_sideband import SidebandDecoder
@@ -37,7 +37,7 @@ class RingDecoder:
             assert isinstance(marks, np.ndarray)
             decoded.absent.update(marked(marks, self._payload.slots))
         if self._period and "period" not in decoded.arrays:
-            decoded.arrays["period"] = np.ndarray(decoded.length, np.uint64, self._period, strides=(0,))
+            decoded.arrays["period"] = uniform(self._period, dtype_of("period"), decoded.length)
         return decoded
 
     def _decode_any(self, buffer: Any) -> Decoded:
@@ -53,19 +53,24 @@ class RingDecoder:
 
 
 class _Even:
-    """Samples of nothing but numbers are all of one size, so they need no index, and their arrays no zeroing."""
+    """Samples of nothing but numbers are all of one size, so they need no index."""
 
     def __init__(self, layout: Layout) -> None:
         self._steps = Steps([layout])
         self._size = sum(step.span for step in layout)
-        self._dtypes = [dtype_of(name) for name in self._steps.names]
-        self._columns = ffi.new("struct ppb_column[]", [{"width": dtype.itemsize} for dtype in self._dtypes])
+        narrow = {step.name for step in layout if step.name and step.size < dtype_of(step.name).itemsize}
+        self._makers = [
+            (np.zeros if name in narrow else np.empty, dtype_of(name)) for name in self._steps.names
+        ]
+        self._columns = ffi.new(
+            "struct ppb_column[]", [{"width": dtype.itemsize} for _, dtype in self._makers]
+        )
 
     def decode(self, buffer: Any) -> Decoded | None:
         """None if there is any other record."""
         records = ffi.from_buffer(_BYTES, buffer)
         count, rest = divmod(len(records), self._size)
-        arrays: list[Array] = [np.empty(count, dtype) for dtype in self._dtypes]
+        arrays: list[Array] = [make(count, dtype) for make, dtype in self._makers]
         for column, array in zip(self._columns, arrays, strict=True):
             column.values = ffi.from_buffer(_BYTES, array)
         if rest or not lib.ppb_decode_even(records, count, self._size, self._steps.native, self._columns):

@@ -99,6 +99,36 @@ static void check(int step, const uint8_t *records, const struct ppb_column *got
 	free(gathered);
 }
 
+/* Against the obvious way to do each, on whatever the records are. */
+static void check_shortcuts(const uint8_t *records, int64_t size, const struct ppb_scan *scan)
+{
+	int64_t rows = scan->sample_count, words = below(6);
+	uint64_t found[5] = {0};
+	uint8_t wanted[sizeof(found)] = {0};
+	bool long_enough = true, even = rows && scan->sizes[0] * rows == size;
+
+	for (int64_t row = 0; row < rows; row++) {
+		long_enough &= scan->sizes[row] >= 8 * words;
+		even &= scan->sizes[row] == scan->sizes[0];
+		for (int at = 0; long_enough && at < 8 * words; at++)
+			wanted[at] |= records[scan->starts[row] + at] ^ records[scan->starts[0] + at];
+	}
+	assert(ppb_compare_samples(records, scan->starts, scan->sizes, rows, words, found) == long_enough);
+	assert(!long_enough || !memcmp(found, wanted, sizeof(found)));
+	if (!rows || size % scan->sizes[0])
+		return;
+
+	int64_t each = scan->sizes[0];
+	struct ppb_step last_byte[] = {{PPB_STEP_NUMBER, -1, 0, each - 1, 0}, {PPB_STEP_NUMBER, 0, 1, 1, 0},
+				       {.kind = PPB_STEP_END}};
+	struct ppb_column column = {.values = malloc(size / each), .width = 1};
+
+	assert(ppb_decode_even(records, size / each, each, last_byte, &column) == even);
+	for (int64_t row = 0; even && row < rows; row++)
+		assert(column.values[row] == records[(row + 1) * each - 1]);
+	free(column.values);
+}
+
 /* `expected` is the number of samples in intact records, and -1 for damaged ones. */
 static void decode(const uint8_t *records, int64_t size, int64_t expected)
 {
@@ -116,6 +146,7 @@ static void decode(const uint8_t *records, int64_t size, int64_t expected)
 						 steps[i].size};
 	int64_t done = ppb_decode_samples(records, scan.starts, scan.sizes, rows, steps, layouts, columns);
 
+	check_shortcuts(records, size, &scan);
 	assert(expected < 0 || (done == expected && scan.end == size));
 	*(done == rows ? &accepted : &refused) += expected < 0;
 	for (int i = 1; i < step_count; i++)

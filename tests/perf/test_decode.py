@@ -5,6 +5,7 @@ import os
 import struct
 import subprocess
 
+import numpy as np
 import pytest
 
 from pyperfbpf.errors import FormatError
@@ -156,6 +157,15 @@ def test_samples_of_one_size(count, stranger):
         "cgroup": list(range(2000, 2000 + count)),
     }
     assert plain(absent) == ({"addr": [n % 3 == 0 for n in range(count)]} if count else {})
+
+
+@pytest.mark.parametrize("stranger", [b"", record(5, bytes(8))], ids=["alone", "beside another record"])
+@pytest.mark.parametrize("weights", [[300] * 50, list(range(50))], ids=["equal", "different"])
+def test_a_narrow_field_fills_its_wider_column(stranger, weights):
+    records = b"".join(record(9, struct.pack("<IHH", weight, 20, 5)) for weight in weights) + stranger
+    decoder = RingDecoder(Attr(1, sample_type=Sample.WEIGHT_STRUCT), "x86_64")
+    np.full(50, -1)  # leaves its memory for the next array of that size
+    assert decoder.decode(records).arrays["weight"].tolist() == weights
 
 
 def test_sideband():

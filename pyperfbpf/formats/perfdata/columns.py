@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyperfbpf.fields.store import Array, Mask, Ragged
+from pyperfbpf.fields.store import Array, Mask, Ragged, is_uniform, uniform
 from pyperfbpf.perf.decode import Decoded, zeroes
 
 _MAX_FORESIGHT = 1024
@@ -40,44 +40,37 @@ class _Growing:
 
 
 class _Thrifty(_Growing):
-    """Holds only one value for as long as all are the same, as an event's id and often the pid and CPU are.
+    """Holds only one value for as long as it is given uniform arrays of that value.
 
     Touching fresh memory is most of what loading costs.
     """
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         super().__init__(dtype)
-        self._only: Array | None = np.zeros(1, dtype)
-        self._scratch = np.empty(0, dtype)
+        self._only: bytes | None = bytes(dtype.itemsize)
 
     def room(self, start: int, count: int, foresight: float) -> Array:
-        if self._only is None:
-            return super().room(start, count, foresight)
-        if count > len(self._scratch):
-            self._scratch = np.empty(2 * count, self._only.dtype)
-        self._scratch[:count] = 0
-        return self._scratch[:count]
+        self._spread(start + count, foresight)
+        return super().room(start, count, foresight)
 
     def put(self, start: int, values: Array, foresight: float) -> None:
-        if self._only is not None and len(values):
-            if not start:
-                self._only = values[:1].copy()
-            if start == self.length and (values == self._only).all():
-                self.length += len(values)
+        if self._only is not None and is_uniform(values) and start == self.length:
+            value = values[:1].tobytes()
+            if not start or value == self._only:
+                self._only, self.length = value, start + len(values)
                 return
-            self._spread(start + len(values), foresight)
         super().put(start, values, foresight)
 
     def finish(self, length: int) -> Array:
         if self._only is not None and length == self.length:
-            return np.broadcast_to(self._only, length)
+            return uniform(self._only, self._array.dtype, length)
         self._spread(length, 1)
         return super().finish(length)
 
     def _spread(self, length: int, foresight: float) -> None:
         if self._only is not None:
-            self._array = np.zeros(int(length * foresight), self._only.dtype)
-            self._array[: self.length], self._only = self._only, None
+            self._array = np.zeros(int(length * foresight), self._array.dtype)
+            self._array[: self.length], self._only = uniform(self._only, self._array.dtype, self.length), None
 
 
 class Columns:

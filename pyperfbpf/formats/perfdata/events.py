@@ -10,7 +10,7 @@ import numpy as np
 
 from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
-from pyperfbpf.fields.store import Array, EventInfo, look_up
+from pyperfbpf.fields.store import Array, EventInfo, is_uniform, look_up, uniform
 from pyperfbpf.formats.perfdata.features import Features
 from pyperfbpf.perf.attr import DUMMY, Attr, Flag, Type
 from pyperfbpf.perf.decode import Allocator, BadRecord, Decoded, Decoder, Spans, fixed_period
@@ -83,7 +83,7 @@ class Demultiplexer:
     def decode(self, buffer: memoryview, samples: Spans, allocate: Allocator) -> Decoded:
         events = self._events(buffer, samples) if len(self.attrs) > 1 else None
         first = 0 if events is None else int(events[0])
-        if events is None or len(self._alone) == 1 or (events == first).all():
+        if events is None or len(self._alone) == 1 or is_uniform(events):
             run = self._alone[self.layouts[first]].decode(buffer, samples, None, allocate)
         else:
             run = self._mixed.decode(buffer, samples, events, allocate)
@@ -126,10 +126,12 @@ class Demultiplexer:
             raise BadRecord("does not say to which of several events it belongs", int(samples.starts[0]))
         before = 0 if bits & Sample.IDENTIFIER else (bits & _BEFORE_ID).bit_count()
         ids = _id_decoder(before).locate(buffer, samples)[0]["id"]
-        events, known = self.owners(ids[:1] if (ids == ids[0]).all() else ids)
+        events, known = self.owners(ids[:1] if is_uniform(ids) else ids)
         if not known.all():
             raise BadRecord("is a sample of no event in the file", int(samples.starts[known.argmin()]))
-        return np.broadcast_to(events, len(ids))
+        return (
+            uniform(events[:1].tobytes(), events.dtype, len(ids)) if (events == events[0]).all() else events
+        )
 
 
 def _share_branch_counters(attrs: list[Attr], groups: Sequence[slice]) -> None:

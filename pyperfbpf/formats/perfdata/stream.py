@@ -10,7 +10,7 @@ import numpy as np
 from pyperfbpf.errors import FormatError
 from pyperfbpf.perf.decode import BadRecord, Index, scan
 
-CHUNK = 1 << 20
+CHUNK = 4 << 20
 #: Compressed records may grow to this many times their size, beyond the allowance.
 MAX_EXPANSION = 1000
 _ALLOWANCE = 64 << 20
