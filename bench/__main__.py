@@ -17,7 +17,7 @@ BENCHMARKS = {
     for benchmark in (
         *(overhead.reject, overhead.plain, overhead.stacks, overhead.regions),
         *(overhead.gate, overhead.count, overhead.watch),
-        *(reader.drain, reader.start, reader.memory, reader.maps, reader.enter),
+        *(reader.drain, reader.start, reader.memory, reader.flood, reader.maps, reader.enter),
         *(files.load, files.fold),
     )
 }

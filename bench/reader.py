@@ -1,5 +1,6 @@
 """What the profiling process itself spends: time to start, to read samples and maps, and memory."""
 
+import select
 import statistics
 import sys
 import time
@@ -11,10 +12,11 @@ import pyperfbpf as pb
 from bench.contestants import RING, STRAY, bcc_command
 from bench.processes import PROGRAMS, await_ready, bpf_object, finish, native, run, running
 from bench.results import Row, expect
-from bench.turns import PAGES, subjects
+from bench.turns import DEPTH, PAGES, subjects
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.perf.attr import Attr, Type
 from pyperfbpf.perf.decode_ring import RingDecoder
+from tests.faults import fresh_pages, in_memory, touch
 
 _REPEATS = 5
 _BURST = 16 * PAGES
@@ -110,6 +112,35 @@ def memory(settings):
         expect("pyperfbpf record", pb.load(output).stats.seen, rounds * PAGES, 10 * STRAY)
         output.unlink()
     yield Row("peak of `record`, 10 times longer", peaks[1], "MiB", peaks[0], "the short run", at_most=1.1)
+
+
+def flood(settings):
+    """how soon we react, and in how much memory, under a flood of samples"""
+
+    def flooded(how, seconds):
+        return run(
+            [sys.executable, PROGRAMS / "flooded.py", how, seconds, native("subject.c"), "faults", DEPTH]
+        )
+
+    for how, what in (("duration", "the end of `duration`"), ("interrupt", "Ctrl-C in a slow consumer")):
+        late = statistics.median(float(flooded(how, 1.5).output) for _ in range(3))
+        yield Row(f"from {what} until closed", late * 1000, "ms", at_most=200)
+    for how, what in (("interrupt", "a slow consumer"), ("dwarf", "unread DWARF stacks")):
+        short, long = (flooded(how, seconds).peak_mib for seconds in (4, 12))
+        yield Row(f"peak of {what}, 3 times longer", long, "MiB", short, "the short run", at_most=1.25)
+    yield Row("a lone sample's way to the reader", _lone_sample_seconds() * 1000, "ms", at_most=100)
+
+
+def _lone_sample_seconds(count=20):
+    """The slowest of several."""
+    memory, slowest = fresh_pages(count), 0
+    with pb.Profiler("page-faults", **in_memory(memory)) as profiler:
+        for page in range(count):
+            touch(memory, page, page + 1)
+            select.select([profiler], [], [])
+            (sampled,) = profiler.read()["time"].tolist()
+            slowest = max(slowest, time.monotonic() - sampled / 1e9)
+    return slowest
 
 
 def maps(settings):
