@@ -54,6 +54,7 @@ def release(process):
 
 
 def fresh_pages(count):
+    """Without the advice, even a few pages can join a neighbour's huge page, and then never fault."""
     memory = mmap.mmap(-1, count * PAGE, mmap.MAP_PRIVATE)
     memory.madvise(mmap.MADV_NOHUGEPAGE)
     return memory

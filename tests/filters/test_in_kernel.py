@@ -11,6 +11,7 @@ import pytest
 
 import pyperfbpf as pb
 from tests.expected import GUEST
+from tests.faults import fresh_pages
 from tests.filters.expressions import Generator
 
 pytestmark = pytest.mark.kernel
@@ -24,7 +25,7 @@ class Faults:
     """The same page faults of this thread again and again: under three names, in user and in kernel mode."""
 
     def __init__(self):
-        self.memory = mmap.mmap(-1, PAGES * PAGE, flags=mmap.MAP_PRIVATE)
+        self.memory = fresh_pages(PAGES)
         self.array = np.frombuffer(self.memory, np.uint8)
         self.offsets = [page * PAGE + random.Random(page).randrange(PAGE) for page in range(PAGES)]
         everything = self.record("1", {}, ["comm", *WIDTHS])
