@@ -41,12 +41,12 @@ struct ppb_glob {
 
 struct ppb_glob_walk {
 	unsigned long long state[PPB_GLOB_WORDS];
-	unsigned long long dentry, mount, left, done;
+	unsigned long long dentry, mount, root_dentry, root_mount, left, done;
 	unsigned char name[256];
 };
 
 struct ppb_glob_answer {
-	unsigned long long glob, dentry, name, inode, matched;
+	unsigned long long glob, dentry, name, inode, root, matched;
 };
 
 /* The answer to one question for all of one mapping, which holds until that thread's mappings change. */

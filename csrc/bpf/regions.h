@@ -24,6 +24,7 @@ extern void *bpf_rdonly_cast(const void *pointer, __u32 btf_id) __ksym __weak;
 #define MAX_BSS_PIECES 3
 #define STACK_LEAP (64 << 20) /* the kernel keeps twice this free below a stack */
 #define PATH_STEPS 8192
+#define MAYBE_BACKING (3 << 24) /* FMODE_BACKING is one of these bits, by the kernel's version */
 #define UNSURE 1 /* in place of a mapping: the tree changed as we read it */
 
 enum { UNKNOWN, KNOWN };
@@ -221,12 +222,17 @@ static long glob_step(__u32 step, struct glob_job *job)
 
 	(void)step;
 	if (walk->left) {
-		feed(walk, job->glob, walk->name[--walk->left & 255]);
+		__u8 byte = walk->name[--walk->left & 255];
+
+		/* A file in no folder can have a slash in its name: shared anonymous memory is "dev/zero". */
+		if (byte == '/' && !job->glob->whole_path)
+			return walk->done = 1;
+		feed(walk, job->glob, byte);
 		if (!walk->left && job->glob->whole_path)
 			feed(walk, job->glob, '/');
 		return 0;
 	}
-	if (!dentry)
+	if (!dentry || (walk->dentry == walk->root_dentry && walk->mount == walk->root_mount))
 		return walk->done = 1;
 	if (job->glob->whole_path && dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
 		walk->mount = (__u64)BPF_CORE_READ(mount, mnt_parent);
@@ -243,14 +249,41 @@ static long glob_step(__u32 step, struct glob_job *job)
 	return 0;
 }
 
-/* Whether the name of the file mapped at the address matches. Each CPU remembers its recent answers. */
+/*
+ * The path that the process opened, as file_user_path() gives it. From 6.7 a mapping on overlayfs holds the layer's
+ * file, with that path stored after it. The flag's other bit has other uses, so what is there must prove to be a path.
+ */
+static __always_inline void user_path(struct ppb_cpu *cpu, struct file___ppb *file, __u64 *mnt, __u64 *dentry)
+{
+	struct backing_file___ppb *backing = (void *)number(cpu, file);
+
+	if (bpf_core_field_exists(backing->user_path) && GET(file, f_mode) & MAYBE_BACKING) {
+		struct vfsmount___ppb *user_mnt = BPF_CORE_READ(backing, user_path.mnt);
+		struct dentry___ppb *user_dentry = BPF_CORE_READ(backing, user_path.dentry);
+		struct super_block___ppb *sb = BPF_CORE_READ(user_dentry, d_sb);
+
+		if (sb && sb == BPF_CORE_READ(user_mnt, mnt_sb)) {
+			*mnt = (__u64)user_mnt;
+			*dentry = (__u64)user_dentry;
+			return;
+		}
+	}
+	*mnt = number(cpu, GET(file, f_path.mnt));
+	*dentry = number(cpu, GET(file, f_path.dentry));
+}
+
+/*
+ * Whether the name of the file mapped at the address matches. As in d_path(), a path starts at the process's root.
+ * Each CPU remembers its recent answers.
+ */
 ROUTINE in_file(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 address, struct ppb_cpu *cpu,
 		const struct ppb_glob *glob)
 {
-	__u64 found = find_mapping(cpu, address), place, name, inode;
+	__u64 found = find_mapping(cpu, address), mnt, place, name, inode, root_mnt, root;
+	__u64 mnt_offset = bpf_core_field_offset(((struct mount___ppb *)0)->mnt);
+	struct fs_struct___ppb *fs = ppb__task()->fs;
 	struct glob_job job = { cpu, glob };
 	struct ppb_glob_answer *answer;
-	struct dentry___ppb *dentry;
 	struct inode___ppb *node;
 	struct file___ppb *file;
 
@@ -260,22 +293,25 @@ ROUTINE in_file(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 ad
 	file = GET(AS(struct vm_area_struct___ppb, found), vm_file);
 	if (!file)
 		return settle(memo, found);
-	dentry = GET(file, f_path.dentry);
-	place = number(cpu, dentry);
-	name = GET(dentry, d_name.hash_len) ^ number(cpu, GET(file, f_path.mnt));
+	user_path(cpu, file, &mnt, &place);
+	name = GET(AS(struct dentry___ppb, place), d_name.hash_len) ^ mnt;
+	root_mnt = number(cpu, fs->root.mnt);
+	root = number(cpu, fs->root.dentry);
 	node = GET(file, f_inode);
 	inode = GET(node, i_ino);
 	answer = &cpu->answers[(inode + glob->id) & 31];
-	if (answer->glob != glob->id || answer->dentry != place || answer->name != name || answer->inode != inode) {
+	if (answer->glob != glob->id || answer->dentry != place || answer->name != name || answer->inode != inode ||
+	    answer->root != (root ^ root_mnt)) {
 		__builtin_memset(&cpu->walk, 0, offsetof(struct ppb_glob_walk, name));
 		cpu->walk.state[0] = 1;
 		cpu->walk.dentry = place;
-		cpu->walk.mount =
-			number(cpu, GET(file, f_path.mnt)) - bpf_core_field_offset(((struct mount___ppb *)0)->mnt);
+		cpu->walk.mount = mnt - mnt_offset;
+		cpu->walk.root_dentry = root;
+		cpu->walk.root_mount = root_mnt - mnt_offset;
 		bpf_loop(PATH_STEPS, glob_step, &job, 0);
 		if (!cpu->walk.done)
 			return UNKNOWN;
-		*answer = (struct ppb_glob_answer){ glob->id, place, name, inode, 0 };
+		*answer = (struct ppb_glob_answer){ glob->id, place, name, inode, root ^ root_mnt, 0 };
 		_Pragma("unroll") for (int i = 0; i < PPB_GLOB_WORDS; i++)
 			answer->matched |= cpu->walk.state[i] & glob->final[i];
 	}

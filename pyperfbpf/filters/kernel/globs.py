@@ -22,9 +22,15 @@ def items_of(glob: str) -> list[bytes]:
     return items
 
 
+def spellings(glob: str) -> list[str]:
+    """The kernel knows a file by its real path, but a link of ours may be none under the process's root."""
+    if "/" not in glob or glob.startswith("*"):
+        return [glob]
+    real = os.path.realpath(glob)
+    return [real, glob] if glob != real and os.path.isabs(glob) else [real]
+
+
 def automaton(glob: str) -> bytes:
-    if "/" in glob and not glob.startswith("*"):
-        glob = os.path.realpath(glob)  # as the kernel knows the file
     stars, accepts, matched = 0, [0] * 256, 0
     for item in reversed(items_of(glob)):
         if item == b"*":

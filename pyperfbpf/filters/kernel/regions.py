@@ -7,6 +7,7 @@ import itertools
 import re
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from pyperfbpf._native import ffi, lib
@@ -14,7 +15,7 @@ from pyperfbpf.errors import UsageError, printable
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, R4, R5, R8, R9, Label
 from pyperfbpf.filters.kernel.frame import BASES, CPU, TABLE, WORD, At, Frame, Function, offset_of
-from pyperfbpf.filters.kernel.globs import automaton, items_of
+from pyperfbpf.filters.kernel.globs import automaton, items_of, spellings
 from pyperfbpf.filters.kernel.places import FILE_SHIFT, Places
 
 SPECIAL_MAPPINGS = {
@@ -199,12 +200,13 @@ class Regions:
     def _in_mappings(self, glob: str, exits: Exits) -> None:
         asm = self._asm
         if glob in SPECIAL_MAPPINGS:
-            memo = self._look_up(exits, "in_special", lambda: asm.set(R5, SPECIAL_MAPPINGS[glob]))
+            routine, arguments = "in_special", [partial(asm.set, R5, SPECIAL_MAPPINGS[glob])]
         else:
-            pattern = self._frame.constant(automaton(glob))
-            memo = self._look_up(exits, "in_file", lambda: asm.load_map_address(R5, TABLE, pattern))
-        asm.load(R0, CPU, memo + _ANSWER)
-        asm.jump_if(R0, "!=", 0, exits.true)
+            patterns = [self._frame.constant(automaton(spelling)) for spelling in spellings(glob)]
+            routine, arguments = "in_file", [partial(asm.load_map_address, R5, TABLE, p) for p in patterns]
+        for argument in arguments:
+            asm.load(R1, CPU, self._look_up(exits, routine, argument) + _ANSWER)
+            asm.jump_if(R1, "!=", 0, exits.true)
         asm.jump(exits.false)
 
     def _look_up(self, exits: Exits, routine: str, set_last_argument: Callable[[], None]) -> At:
