@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import os
 import secrets
 import socket
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ class Connector:
     def __init__(self) -> None:
         from pyroute2.netlink.connector import cn_proc  # type: ignore[import-untyped]
 
+        self._owner = os.getpid()
         self._protocol = cn_proc
         self._marshal = cn_proc.ProcEventMarshal()
         # pyroute2 decodes a new name as UTF-8, which it need not be. The ids lie as they do after an exec.
@@ -97,7 +99,8 @@ class Connector:
 
     def close(self) -> None:
         with self._socket:  # before 6.6 the kernel counts a listener until it is told otherwise
-            self._send(self._protocol.PROC_CN_MCAST_IGNORE)
+            if os.getpid() == self._owner:  # a forked child shares the subscription
+                self._send(self._protocol.PROC_CN_MCAST_IGNORE)
 
 
 def _explain(code: int | None) -> Error:

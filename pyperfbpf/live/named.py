@@ -56,9 +56,13 @@ class Named:
                     target=follower.run, args=(connector, done), name="pyperfbpf-named", daemon=True
                 )
                 thread.start()
-                stack.callback(thread.join)
-                stack.callback(os.eventfd_write, done, 1)
-                yield
+                owner = os.getpid()
+                try:
+                    yield
+                finally:
+                    if os.getpid() == owner:  # a forked child gets here as it exits, and shares `done`
+                        os.eventfd_write(done, 1)
+                        thread.join()
         if follower.errors:
             raise follower.errors[0]
 

@@ -38,7 +38,7 @@ def kept(glob, work):
     try:
         assert len(whole.recording().where(f"{ours} and {where}", params)) == live
     except pb.FilterError as error:
-        assert ("no mapping" in str(error), live) == (True, 0)  # noqa: PT017
+        assert ("no mapping" in str(error), live) == (True, 0)
     assert filtered.stats.undecided == 0
     return live
 

@@ -14,6 +14,7 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf.live import connector
+from tests.faults import run_python
 from tests.support import ROOT, workload
 
 
@@ -192,6 +193,21 @@ def test_samples_only_the_named_processes(start, name):
         for process in (old, new, other):
             ask(process, "touch 50")
     assert sorted(profiler.recording()["pid"].tolist()) == sorted([old.pid, new.pid] * 50)
+
+
+def test_a_forked_childs_exit_does_not_stop_the_following(name, tmp_path):
+    program = shutil.copy(workload("renamed.c"), tmp_path / name)
+    run_python(f"""
+        import os
+        from tests.live.test_named import sampled_soon
+        with pb.Profiler("page-faults", pb.Named({name!r}), period=1) as profiler:
+            if not os.fork():
+                sys.exit()
+            os.wait()
+            with subprocess.Popen({str(program)!r}, stdin=-1, stdout=-1, bufsize=0) as process:
+                process.stdout.readline()
+                assert process.pid in sampled_soon(profiler, process)
+    """)
 
 
 def sampled_soon(profiler, process):
