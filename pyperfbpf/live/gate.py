@@ -162,12 +162,17 @@ class Gate(threading.local):
             if not self._users:
                 self._forks.enter_context(self._bpf.programs["ppb_gate_fork"].attach())
             self._users += 1
+        owner = os.getpid()
         try:
             yield
         finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._forks.close()
-                    if self._flags:
-                        self._flags.forget_probes()
+            if os.getpid() == owner:  # a forked child gets here as it exits, and shares the gate's memory
+                self._drop_user()
+
+    def _drop_user(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._forks.close()
+                if self._flags:
+                    self._flags.forget_probes()

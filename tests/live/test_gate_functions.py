@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import pyperfbpf as pb
+from tests.faults import run_python
 from tests.support import ROOT, workload
 
 BASE, STRIDE, PAGES = 0x200000000000, 65536, 8192
@@ -144,6 +145,26 @@ def test_two_profilers_share_a_gate():
         process.step()
     assert pages(short.recording()) == [0]
     assert pages(long.recording()) == [0, 1, 3, 4, 5]
+
+
+def test_a_forked_childs_exit_leaves_the_gate_open():
+    script = """
+        import os
+        from tests.live.test_gate_functions import OPTIONS, Paused, gated, pages
+
+        def main(process):
+            target, gate = pb.Process(process.pid), pb.Gate.inside("handle")
+            with pb.Profiler("page-faults", target, gate=gate, **OPTIONS) as profiler:
+                for _ in range(3):
+                    process.step()
+                    if not os.fork():
+                        sys.exit()
+                    os.wait()
+            return pages(profiler.recording())
+
+        print(main(Paused(gated())))
+    """
+    assert run_python(script) == "[0, 1, 3, 4, 5]"
 
 
 def test_a_deleted_program_can_be_gated(tmp_path):
