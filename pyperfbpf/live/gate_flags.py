@@ -49,10 +49,12 @@ class _Hold:
             else:
                 flag[0] = depth = 0
 
-        def move(new: _Flag, keep: bool) -> None:
+        def move(new: _Flag, keep: bool) -> _Flag:
+            """Returns the old flag, as it stands."""
             nonlocal flag, depth
-            flag, depth = new, depth if keep else 0
+            old, flag, depth = flag, new, depth if keep else 0
             flag[0] = min(depth, 1)
+            return old
 
         self.enter, self.leave, self.move = enter, leave, move
 
@@ -125,7 +127,7 @@ class Flags:
     def close(self) -> None:
         _all_flags.discard(self)
         for hold in filter(None, [self._everyone, *self._holds]):
-            hold.move(_Released(), False)
+            hold.move(_Released(), False)[0] = 0
 
 
 _all_flags: weakref.WeakSet[Flags] = weakref.WeakSet()

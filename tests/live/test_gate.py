@@ -247,6 +247,17 @@ def test_a_gate_is_released_by_close_or_by_collection():
     assert descriptors() == before
 
 
+@pytest.mark.parametrize("scope", ["thread", "all"])
+def test_close_ends_the_blocks_that_are_open(scope):
+    gate = pb.Gate(scope)
+    with exactly(gate) as pages:
+        with gate, gate:
+            pages.inside()
+            elsewhere(gate.close)
+            pages.outside()
+        pages.outside()
+
+
 def test_misuse_is_explained():
     with pytest.raises(pb.Error, match="'thread', 'cpu' or 'all'"):
         pb.Gate("process")
