@@ -10,7 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -76,14 +76,15 @@ class Child:
             self.pidfd = open_pidfd(self.pid)
             on_failure.pop_all()
 
-    def release(self) -> None:
-        """Lets it exec, and returns once it has."""
+    def release(self, escort: Callable[[], None] = lambda: None) -> None:
+        """Lets it exec, and returns once it has. A tracer's `escort` sees it through any stops on the way."""
         if self._released:
             return
         self._released = True
         with self._channel as channel:
             with suppress(BrokenPipeError):
                 channel.send(b"!", socket.MSG_NOSIGNAL)
+            escort()
             if failure := channel.recv(4):
                 reason = os.strerror(int.from_bytes(failure, sys.byteorder))
                 raise TargetError(

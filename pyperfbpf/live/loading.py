@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pyperfbpf.live.child import Child
 
 _SYSCALL_STOP = signal.SIGTRAP | 0x80
+_EXEC_STOP = signal.SIGTRAP | 4 << 8  # PTRACE_EVENT_EXEC
 
 
 def load_bias(pid: int, path: str) -> int | None:
@@ -48,7 +49,7 @@ def held_after_loading(child: Child, pid: int, path: str) -> Iterator[int]:
     """Lets a command exec, and holds it under ptrace before any code of the file has run. Yields the bias."""
     _ptrace(lib.PTRACE_SEIZE, pid, lib.PTRACE_O_TRACEEXEC | lib.PTRACE_O_TRACESYSGOOD)
     try:
-        child.release()
+        child.release(lambda: _run_to_exec(pid))
         _wait(pid, path)
         pending = 0
         # The loader closes a library once it has mapped all of it and cleared its .bss.
@@ -63,12 +64,27 @@ def held_after_loading(child: Child, pid: int, path: str) -> Iterator[int]:
         lib.ptrace(lib.PTRACE_DETACH, pid, 0, 0)  # fails only if it has died
 
 
+def _run_to_exec(pid: int) -> None:
+    """Or to its end. A signal that came while it waited stops it first."""
+    while (status := _next_stop(pid)) is not None and status != _EXEC_STOP:
+        _ptrace(lib.PTRACE_SYSCALL, pid, _held_signal(status))
+
+
 def _wait(pid: int, path: str) -> int:
-    """Waits for a stop, and returns the signal that it holds back, if any. An exit is left for its owner."""
-    stop = os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-    if stop is None or stop.si_code != os.CLD_TRAPPED:
+    """Waits for a stop, and returns the signal that it holds back, if any."""
+    if (status := _next_stop(pid)) is None:
         raise TargetError(f"the command ended before it had loaded {printable(path)}.")
-    return 0 if stop.si_status >> 8 or stop.si_status == _SYSCALL_STOP else stop.si_status
+    return _held_signal(status)
+
+
+def _next_stop(pid: int) -> int | None:
+    """None for an exit, which is left for its owner."""
+    stop = os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    return stop.si_status if stop and stop.si_code == os.CLD_TRAPPED else None
+
+
+def _held_signal(status: int) -> int:
+    return 0 if status >> 8 or status == _SYSCALL_STOP else status
 
 
 def _has_open(pid: int, path: str) -> bool:

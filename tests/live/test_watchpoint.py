@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf.live import child
 from pyperfbpf.live.watchpoint import check_signal
 from tests.expected import expected
 from tests.support import workload
@@ -50,6 +51,33 @@ def test_a_signal_that_would_repeat_for_ever_is_refused():
     check_signal(signal.SIGSTOP, None, "aarch64")
     with pytest.raises(pb.UnsupportedError, match="limit=1"):
         check_signal(signal.SIGUSR1, None, "aarch64")
+
+
+def signal_before_exec(monkeypatch, number):
+    release = child.Child.release
+
+    def signal_and_release(self, *arguments):
+        monkeypatch.undo()
+        os.kill(self.pid, number)
+        release(self, *arguments)
+
+    monkeypatch.setattr(child.Child, "release", signal_and_release)
+
+
+def test_a_harmless_signal_before_the_exec_is_passed_on(monkeypatch):
+    signal_before_exec(monkeypatch, signal.SIGWINCH)
+    assert len(watch(pb.Watchpoint("counter"), "write", 5)) == 5
+
+
+def test_a_fatal_signal_before_the_exec_is_explained(monkeypatch):
+    signal_before_exec(monkeypatch, signal.SIGTERM)
+    with pytest.raises(pb.TargetError, match="ended before"):
+        watch(pb.Watchpoint("counter"), "write", 5)
+
+
+def test_a_held_command_that_cannot_exec_is_explained():
+    with pytest.raises(pb.TargetError, match=r"cannot run.*too long"):
+        watch(pb.Watchpoint("counter"), "x" * (4 << 20))
 
 
 def test_every_thread_is_watched():
