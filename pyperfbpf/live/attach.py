@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from pyperfbpf.errors import TargetError, UnsupportedError, printable
+from pyperfbpf.errors import TargetError, UnsupportedError, notice, printable
 from pyperfbpf.live import threads
 from pyperfbpf.live.child import open_pidfd
 from pyperfbpf.live.descriptors import Descriptors, make_room
@@ -29,6 +29,10 @@ from pyperfbpf.symbols.procfs import snapshot
 
 _ROUNDS = 4
 _DESCRIPTORS_PER_CPU = 3
+_COST_OF_COPIES = {
+    "hardware": "The copies compete for the PMU, so samples may be missed, and no count shows it.",
+    "breakpoint": "Each copy takes one of the thread's few debug registers.",
+}
 
 
 class Contested(Exception):
@@ -90,6 +94,11 @@ class Attacher:
         if not self._threads(pid, Flag.INHERIT | self._on_exec, children=True):
             raise _gone("process", pid)
         self.drain.end_on_exit(pidfd)
+        if self.plan.conditions.contested and (cost := _COST_OF_COPIES.get(self.plan.event.kind)):
+            notice(
+                f"process {pid} started threads as we attached, so some may carry the event twice or more. "
+                f"{cost} To avoid that, start it as a Command, or sample its cgroup."
+            )
 
     def _threads(self, pid: int, flags: int, *, children: bool) -> bool:
         """Whether any was alive.

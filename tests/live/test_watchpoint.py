@@ -5,13 +5,14 @@ import ctypes
 import os
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
 import pyperfbpf as pb
-from pyperfbpf.live import child
+from pyperfbpf.live import child, threads
 from pyperfbpf.live.watchpoint import check_signal
 from tests.expected import expected
 from tests.support import workload
@@ -78,6 +79,19 @@ def test_a_fatal_signal_before_the_exec_is_explained(monkeypatch):
 def test_a_held_command_that_cannot_exec_is_explained():
     with pytest.raises(pb.TargetError, match=r"cannot run.*too long"):
         watch(pb.Watchpoint("counter"), "x" * (4 << 20))
+
+
+@pytest.mark.filterwarnings("error")
+def test_threads_that_may_have_a_hardware_event_twice_are_a_notice(monkeypatch):
+    variable, done = ctypes.c_long(), threading.Event()
+    monkeypatch.setattr(threads, "await_clones", lambda _: threading.Thread(target=done.wait).start())
+    try:
+        with pb.Profiler("page-faults"):
+            pass
+        with pytest.warns(UserWarning, match="twice"), pb.Profiler(pb.Watchpoint(ctypes.addressof(variable))):
+            pass
+    finally:
+        done.set()
 
 
 def test_every_thread_is_watched():
