@@ -91,6 +91,10 @@ class Child:
                     f"cannot run `{self._name}`: {reason}. If it is a script, check its #! line."
                 )
 
+    def is_running(self) -> bool:
+        """Before its release it is still a copy of us."""
+        return self._released and not self.reap()
+
     def reap(self, timeout: float | None = 0) -> bool:
         """Whether it has exited, or does so in time."""
         if not self._reaped and is_readable(self.pidfd, timeout):

@@ -35,7 +35,7 @@ class Place:
 
     def files(self, name: str | None = None) -> list[str]:
         """The program and then its libraries; or those with a name such as "libc" or "c"; or else that file."""
-        own = process_files(self.pid) if self.pid and not isinstance(self.target, Command) else self._linked
+        own = list(dict.fromkeys([*self._linked, *self._loaded()]))
         if name is None:
             return own
         globs = (name, f"{name}.so*", f"lib{name}.so*")
@@ -45,6 +45,11 @@ class Place:
             return [os.path.abspath(path)]
         hint = suggest(name, map(file_name, own)) or " If it is loaded later, give its path."
         raise TargetError(f"`{printable(name)}` is neither a file nor one of the target's libraries.{hint}")
+
+    def _loaded(self) -> list[str]:
+        if self.pid is None or (self.child and not self.child.is_running()):
+            return []
+        return process_files(self.pid)
 
     @cached_property
     def _linked(self) -> list[str]:

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -95,3 +96,19 @@ def test_a_later_search_of_the_stack_is_never_left_without_user_frames():
         profiler.start()
         touch(memory)
     assert len(profiler.recording()) == 5
+
+
+@pytest.mark.needs("host")
+def test_a_later_filter_finds_a_symbol_in_a_library_that_a_command_has_opened():
+    library = workload("faults.c", "-shared", "-fPIC")
+    script = f"import ctypes; ctypes.CDLL({library!r}); print(flush=True); input()"
+    (hold, finish), (hear, tell) = os.pipe(), os.pipe()
+    with pb.Profiler(
+        "cpu-clock", pb.Command([sys.executable, "-c", script], stdin=hold, stdout=tell)
+    ) as profiler:
+        os.read(hear, 1)
+        profiler.set_filter("ip in symbol('touch')")
+        profiler.set_filter("ip in symbol('touch', 'faults')")
+        os.write(finish, b"\n")
+    for fd in (hold, finish, hear, tell):
+        os.close(fd)
