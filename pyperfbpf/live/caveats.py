@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pyperfbpf.errors import Error
 from pyperfbpf.live.collector import Collector
 from pyperfbpf.live.job import Job
+from pyperfbpf.perf.attr import Flag
 from pyperfbpf.symbols.regions import check_mappings
 
 
@@ -23,7 +24,9 @@ def caveats(job: Job, collector: Collector, sideband_lost: int, unsignalled: int
             "the command could not be sampled: the kernel removes events from a program that is setuid, setgid "
             "or has file capabilities. Attach to it once it runs, or sample its cgroup."
         )
-    for glob in sorted(job.checker.mappings) if collector.is_whole else ():
+    # A later filter can name a mapping of data, of which the side-band events were not asked to tell.
+    knows_all = collector.is_whole and collector.plan.sideband.flags & Flag.MMAP_DATA
+    for glob in sorted(job.request.mappings) if knows_all else ():
         try:
             check_mappings(collector.history, glob)
         except Error as error:

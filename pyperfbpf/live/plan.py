@@ -130,8 +130,7 @@ def make_plan(event: Event, options: Options, request: Request, conditions: Cond
     first = event.variants[0].attr
     variants = tuple(_variant(variant, sampling, event) for variant in event.variants)
     plain = request.columns.keys() <= {*DEFAULT_COLUMNS, "stack"} and request.keys.keys() <= {"comm", "stack"}
-    named = any(isinstance(node, tree.Mappings) for root in trees if root for node in tree.walk(root))
-    sideband = _SIDEBAND | (Flag.MMAP_DATA if named or not plain else 0)
+    sideband = _SIDEBAND | (Flag.MMAP_DATA if request.mappings or not plain else 0)
     return Plan(
         replace(event, variants=variants),
         _combine(first, described),

@@ -39,6 +39,12 @@ class Request:
     columns: Mapping[str, tree.Value | None]
     keys: Mapping[str, tree.Value | None]
 
+    @property
+    def mappings(self) -> set[str]:
+        """The globs of every `mapping()`."""
+        roots = filter(None, [self.where.tree, *self.columns.values(), *self.keys.values()])
+        return {node.glob for root in roots for node in tree.walk(root) if isinstance(node, tree.Mappings)}
+
 
 class Checker:
     """Checks texts against one event and target."""
@@ -46,7 +52,6 @@ class Checker:
     def __init__(self, event: Event, place: Place) -> None:
         self._event, self._place = event, place
         self.places: dict[tree.Symbols, Places] = {}
-        self.mappings: set[str] = set()
 
     def request(self, options: Options) -> Request:
         names = [*DEFAULT_COLUMNS, *options.fields, *(["stack"] if options.stacks else [])]
@@ -121,7 +126,6 @@ class Checker:
             self.places[region] = locate(region, self._place.files(region.file))
         else:
             check_mapping(region.glob)
-            self.mappings.add(region.glob)
 
 
 def _require_value(name: str) -> None:

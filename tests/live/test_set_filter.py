@@ -1,3 +1,4 @@
+import mmap
 import os
 import sys
 
@@ -112,3 +113,22 @@ def test_a_later_filter_finds_a_symbol_in_a_library_that_a_command_has_opened():
         os.write(finish, b"\n")
     for fd in (hold, finish, hear, tell):
         os.close(fd)
+
+
+@pytest.mark.needs("host")
+@pytest.mark.filterwarnings("error")
+def test_a_later_mapping_of_data_is_not_reported_missing(tmp_path):
+    (tmp_path / "blob").write_bytes(bytes(4 * PAGE))
+    with pb.Profiler("page-faults", period=1, where="0") as profiler, open(tmp_path / "blob", "r+b") as file:
+        profiler.set_filter("addr in mapping('blob')")
+        touch(mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE))
+    assert profiler.stats.kept == 4
+
+
+@pytest.mark.needs("host")
+@pytest.mark.filterwarnings("error")
+def test_a_mapping_of_a_filter_that_never_ran_is_not_reported_missing():
+    profiler = pb.Profiler("page-faults", where="addr in mapping('replaced')", fields=["addr"])
+    profiler.set_filter("user")
+    with profiler, pytest.raises(pb.FilterError):
+        profiler.set_filter("addr in mapping('refused') and adr")
