@@ -25,7 +25,8 @@ BP_READ, BP_WRITE, BP_EXECUTE = 1, 2, 4
 
 _ACCESS = {"r": BP_READ, "w": BP_WRITE, "rw": BP_READ | BP_WRITE, "wr": BP_READ | BP_WRITE, "x": BP_EXECUTE}
 _LEVELS = {"u": Flag.EXCLUDE_USER, "k": Flag.EXCLUDE_KERNEL, "h": Flag.EXCLUDE_HV}
-_SOFTWARE_KINDS: dict[int, Kind] = {0: "clock", 1: "clock", 2: "fault", 5: "fault", 6: "fault"}
+_FAULTS = (2, 5, 6, 7, 8)  # as PPB__FAULT_EVENTS in sample.h
+_SOFTWARE_KINDS: dict[int, Kind] = {0: "clock", 1: "clock", **dict.fromkeys(_FAULTS, "fault")}
 _IBS: dict[str, Ibs] = {"ibs_op": "op", "ibs_fetch": "fetch"}
 _FORWARDED_TO_IBS = {(Type.HARDWARE, 0), (Type.RAW, 0x76), (Type.RAW, 0xC1)}  # cycles, cycles, micro-ops
 _PROBES = ("tracepoint", "kprobe", "uprobe")
