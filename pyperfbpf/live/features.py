@@ -19,7 +19,7 @@ from pyperfbpf.fields.bits import Sample
 from pyperfbpf.perf import syscall
 from pyperfbpf.perf.attr import Attr, Flag, Type
 from pyperfbpf.perf.cpus import online_cpus
-from pyperfbpf.perf.events import Event, breakpoint_event, parse_event
+from pyperfbpf.perf.events import Event, parse_event
 from pyperfbpf.perf.explain import explain
 
 OBJECTS = Path(__file__).parent.parent
@@ -61,7 +61,7 @@ def features() -> dict[str, bool | None]:
         "quiet_rejection": lambda: behaviour().quiet_rejection,
         "hardware_events": lambda: _samples(parse_event("cycles:u")),
         "ibs": lambda: _samples(parse_event("ibs_op//")),
-        "watchpoints": lambda: _samples(breakpoint_event(mmap.PAGESIZE, 8, "w", True)),
+        "watchpoints": lambda: _samples(parse_event(f"mem:{mmap.PAGESIZE:#x}/8:w:u")),
         "watch_value": lambda: traps_after_store() and probes["watchpoints"](),
         "uprobes": Path("/sys/bus/event_source/devices/uprobe").exists,
         "process_connector": _has_connector,

@@ -56,7 +56,7 @@ class Watchpoint:
 
     def _event(self, address: int) -> Event:
         """The kernel's accesses count too: read() into the variable is a write like any other."""
-        return breakpoint_event(address, self._sizes.get(address, self._size), self._access, False)
+        return breakpoint_event(address, self._sizes.get(address, self._size), self._access)
 
     @contextlib.contextmanager
     def _locate(self, place: Place) -> Iterator[int]:

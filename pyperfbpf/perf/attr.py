@@ -36,12 +36,10 @@ class Flag(enum.IntFlag):
     MMAP_DATA = 1 << 17
     SAMPLE_ID_ALL = 1 << 18
     EXCLUDE_GUEST = 1 << 20
-    EXCLUDE_CALLCHAIN_KERNEL = 1 << 21
     EXCLUDE_CALLCHAIN_USER = 1 << 22
     MMAP2 = 1 << 23
     COMM_EXEC = 1 << 24
     USE_CLOCKID = 1 << 25
-    CGROUP = 1 << 32
     BUILD_ID = 1 << 34
     INHERIT_THREAD = 1 << 35
     REMOVE_ON_EXEC = 1 << 36

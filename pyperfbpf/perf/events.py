@@ -77,7 +77,7 @@ def parse_event(text: str, sysfs: Path = Path("/sys")) -> Event:
     if spelling.is_breakpoint:
         _refuse_terms("a breakpoint", terms)
         size = 4 if spelling.size is None else spelling.size
-        event = breakpoint_event(number(spelling.name, "the address"), size, spelling.access, False)
+        event = breakpoint_event(number(spelling.name, "the address"), size, spelling.access)
         event = replace(event, variants=(Variant(_restrict(event.variants[0].attr, spelling.modifiers)),))
     else:
         event = _named_event(spelling, terms, sysfs)
@@ -87,7 +87,7 @@ def parse_event(text: str, sysfs: Path = Path("/sys")) -> Event:
     return replace(event, name=common.get("name") or text, period=period, frequency=frequency)
 
 
-def breakpoint_event(address: int, size: int, access: str, user_only: bool) -> Event:
+def breakpoint_event(address: int, size: int, access: str) -> Event:
     """What is wrong on every CPU is refused here; `explain` tells what only this CPU refuses."""
     access = access.strip().lower()
     if access not in _ACCESS:
@@ -99,8 +99,7 @@ def breakpoint_event(address: int, size: int, access: str, user_only: bool) -> E
     elif not 0 < size < 1 << 32:
         raise EventError(f"a breakpoint watches 1, 2, 4 or 8 bytes, not {size}.")
     attr = Attr(int(Type.BREAKPOINT), bp_type=_ACCESS[access], config1=address, config2=size)
-    name = f"mem:{address:#x}/{size}:{access}{':u' if user_only else ''}"
-    return Event(name, "breakpoint", (Variant(_restrict(attr, "u" if user_only else "")),))
+    return Event(f"mem:{address:#x}/{size}:{access}", "breakpoint", (Variant(attr),))
 
 
 def known_events(sysfs: Path = Path("/sys")) -> list[KnownEvent]:

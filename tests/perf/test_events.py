@@ -267,7 +267,7 @@ def test_listed_events_parse(sysfs, machine):
 
 
 def test_a_breakpoints_name_parses_to_itself():
-    event = breakpoint_event(0x1000, 2, "rw", user_only=True)
+    event = breakpoint_event(0x1000, 2, "rw")
     assert parse_event(event.name) == event
 
 
