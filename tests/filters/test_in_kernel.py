@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf._native import ffi
 from tests.expected import GUEST
 from tests.faults import fresh_pages
 from tests.filters.expressions import Generator
@@ -111,6 +112,30 @@ def test_random_filters_that_read_memory(faults):
     rows = [{**row, "raw": content} for row in faults.rows]
     for expression, params in telling(rows, 4 if GUEST else 20, memory=end - 16):
         faults.check(expression, params, rows)
+
+
+def test_kernel_memory_is_unknown(faults):
+    recording = faults.record("kernel and mem.u64(ip) != 1", {})
+    assert len(recording) == 0
+    assert recording.stats.undecided == sum(row["kernel"] for row in faults.rows) > 0
+
+
+@pytest.mark.needs("host")
+@pytest.mark.parametrize(("cheap", "unwinds"), [("addr == 1", False), ("addr != 1", True)])
+def test_a_stack_is_unwound_only_after_the_cheap_terms(cheap, unwinds):
+    with pb.Profiler("page-faults", pb.Thread(), period=1, where=f"stack has 1..9 and {cheap}") as profiler:
+        mmap.mmap(-1, PAGE)[0] = 1
+        chain_lengths = profiler._session._dispatcher._per_cpu[
+            :, ffi.offsetof("struct ppb_cpu", "chain") // 8
+        ]
+        assert chain_lengths.any() == unwinds
+    assert profiler.stats.filtered > 0
+
+
+@pytest.mark.needs("host")
+def test_a_label_that_only_recordings_have_is_refused():
+    with pytest.raises(pb.FilterError, match=r"(?s)\[vvar\].*\[heap\], \[stack\], \[vdso\], \[anon\]"):
+        pb.Profiler("page-faults", where="addr in mapping('[vvar]')")
 
 
 @pytest.mark.parametrize("ranges", [False, True], ids=["values", "ranges"])

@@ -4,6 +4,8 @@ import contextlib
 import gc
 import mmap
 import os
+import signal
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +18,7 @@ import pyperfbpf as pb
 from pyperfbpf.bpf.raw import run_program
 from pyperfbpf.build import compile_bpf
 from pyperfbpf.live import gate_flags
+from tests.faults import python_argv
 from tests.support import ROOT
 
 
@@ -256,6 +259,34 @@ def test_close_ends_the_blocks_that_are_open(scope):
             elsewhere(gate.close)
             pages.outside()
         pages.outside()
+
+
+@pytest.mark.parametrize("scope", ["thread", "all"])
+def test_with_makes_no_system_call(scope):
+    """Under a seccomp filter that kills for any call but write, as the last lines show."""
+    script = f"""
+        import ctypes, itertools, os, resource, struct
+        write = dict(x86_64=1, aarch64=64)[os.uname().machine]
+        load_number, if_equal, give, allow, kill = 0x20, 0x15, 0x06, 0x7FFF0000, 0x80000000
+        steps = [(load_number, 0, 0, 0), (if_equal, 0, 1, write), (give, 0, 0, allow), (give, 0, 0, kill)]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        program = struct.pack("HP", len(steps), ctypes.addressof(code))
+        prctl, word, no_new_privs, set_seccomp = ctypes.CDLL(None).prctl, ctypes.c_ulong, 38, 22
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+        gate, rounds = pb.Gate({scope!r}), itertools.repeat(None, 1000)
+        with gate:
+            assert prctl(no_new_privs, word(1), word(0), word(0), word(0)) == 0
+            assert prctl(set_seccomp, word(2), program) == 0
+        for _ in rounds:
+            with gate, gate:
+                pass
+        os.write(1, b"survived")
+        os.getppid()
+        os.write(1, b" too long")
+    """
+    done = subprocess.run(python_argv(script), cwd=ROOT, capture_output=True, timeout=60)
+    assert (done.stdout, done.returncode) == (b"survived", -signal.SIGSYS), done.stderr
 
 
 def test_misuse_is_explained():

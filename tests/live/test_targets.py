@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import signal
 import subprocess
 import threading
 
@@ -110,6 +111,24 @@ def test_a_buffer_is_released_at_close():
     with pb.Profiler("page-faults", **in_memory(memory)), pytest.raises(BufferError):
         memory.close()
     memory.close()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTRAP, signal.SIGIO], ids=lambda number: number.name)
+def test_the_signals_that_perf_itself_uses_come_for_kept_samples_only(number):
+    memory, signalled = fresh_pages(6), []
+    options = in_memory(memory) | {"where": "addr in $memory and (addr - $start) >> 12 & 1"}
+    options["params"]["start"] = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    try:
+        with pb.Profiler("page-faults", pb.Thread(), signal=number, **options) as profiler:
+            for page in range(6):
+                touch(memory, page, page + 1)
+                signalled.append(signal.sigtimedwait([number], 30 if page % 2 else 0) is not None)
+    finally:
+        signal.sigtimedwait([number], 0)
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    assert signalled == [False, True] * 3
+    assert profiler.stats.kept == 3
 
 
 def test_a_filter_names_a_cgroup():
