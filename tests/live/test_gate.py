@@ -18,7 +18,7 @@ import pyperfbpf as pb
 from pyperfbpf.bpf.raw import run_program
 from pyperfbpf.build import compile_bpf
 from pyperfbpf.live import gate_flags
-from tests.faults import python_argv
+from tests.faults import fresh_pages, python_argv
 from tests.support import ROOT
 
 
@@ -26,7 +26,7 @@ class Pages:
     """Touches fresh pages, and notes those that should be sampled."""
 
     def __init__(self):
-        self.memory = mmap.mmap(-1, 256 * mmap.PAGESIZE, mmap.MAP_PRIVATE)
+        self.memory = fresh_pages(256)
         self.array = np.frombuffer(self.memory, np.uint8)
         self.fresh, self.expected = list(range(256)), []
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 
 import numpy as np
 
@@ -17,6 +18,7 @@ _ALLOWANCE = 64 << 20
 _SIP = 1024  # compressed bytes at a time, which zstd cannot turn into more than 32 MiB
 
 Consumer = Callable[[memoryview, Index, int], None]
+_Run = tuple[memoryview, Index]
 
 
 class RecordStream:
@@ -27,50 +29,65 @@ class RecordStream:
         self.pending = 0
         self.corrupt = False
         self._consume, self._within = consume, within
-        self._buffer = np.empty(CHUNK, np.uint8).data
+        self._written = bytearray()
 
     def read_from(self, file: io.BufferedIOBase, size: int | None) -> None:
         """Takes `size` bytes, or all that there are."""
-        end = None if size is None else self.offset + size
-        while not self.corrupt:
-            wanted = None if end is None else end - self.offset - self.pending
-            count = file.readinto(self._buffer[self.pending :][:wanted])
-            if not count:
-                break
-            self._grew(count)
-        self.flush()
+        runs = _read_runs(file, size)
+        # Only a file has a size, and a thread that waited for a pipe could not be interrupted.
+        with closing(_one_ahead(runs) if size and size > 2 * CHUNK else runs) as each:
+            for buffer, index in each:
+                self._hand_over(buffer, index)
 
     def write(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest and not self.corrupt:
-            count = min(len(rest), len(self._buffer) - self.pending)
-            self._buffer[self.pending : self.pending + count] = rest[:count]
-            rest = rest[count:]
-            self._grew(count)
+        self._written += data
+        if len(self._written) >= max(CHUNK, 2 * self.pending):
+            self.flush()
 
     def flush(self) -> None:
-        buffer = self._buffer[: self.pending]
-        index = scan(buffer)
+        if not self.corrupt:
+            buffer = memoryview(self._written)
+            index = scan(buffer)
+            self._hand_over(buffer, index)
+            self._written = bytearray(buffer[index.end :])
+
+    def error(self, problem: str, start: int = 0) -> FormatError:
+        return FormatError(f"the record at offset {self.offset + start}{self._within} {problem}")
+
+    def _hand_over(self, buffer: memoryview, index: Index) -> None:
         try:
             self._consume(buffer, index, self.offset)
         except BadRecord as error:
             raise self.error(error.problem, error.offset) from None
         self.offset += index.end
-        self.pending -= index.end
-        self.corrupt = index.corrupt
-        self._buffer[: self.pending] = buffer[index.end :]
+        self.pending, self.corrupt = len(buffer) - index.end, index.corrupt
 
-    def error(self, problem: str, start: int = 0) -> FormatError:
-        return FormatError(f"the record at offset {self.offset + start}{self._within} {problem}")
 
-    def _grew(self, count: int) -> None:
-        self.pending += count
-        if self.pending == len(self._buffer):
-            self.flush()
-        if self.pending == len(self._buffer) and not self.corrupt:  # a record with a trace after it
-            larger = np.empty(2 * self.pending, np.uint8).data
-            larger[: self.pending] = self._buffer
-            self._buffer = larger
+def _read_runs(file: io.BufferedIOBase, size: int | None) -> Generator[_Run, None, None]:
+    """Two buffers take turns, so a run stays as it is while the next is read."""
+    rest = buffer = other = memoryview(b"")
+    while True:
+        buffer, other = other, buffer
+        if len(buffer) < (room := max(CHUNK, 2 * len(rest))):  # a record can have a trace after it
+            buffer = np.empty(room, np.uint8).data
+        buffer[: len(rest)] = rest
+        count = file.readinto(buffer[len(rest) :][:size])
+        filled = buffer[: len(rest) + count]
+        yield filled, (index := scan(filled))
+        if not count or index.corrupt:
+            return
+        rest, size = filled[index.end :], None if size is None else size - count
+
+
+def _one_ahead(runs: Iterator[_Run]) -> Generator[_Run, None, None]:
+    """Reading and indexing need no GIL, and take a third of the time."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1, "pyperfbpf-read") as thread:
+        coming = thread.submit(lambda: next(runs, None))
+        while run := coming.result():
+            coming = thread.submit(lambda: next(runs, None))
+            yield run
 
 
 class Inflater:

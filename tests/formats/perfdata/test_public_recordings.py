@@ -6,6 +6,7 @@ from ctypes import c_int
 import numpy as np
 import pytest
 
+from pyperfbpf.formats.perfdata import stream
 from pyperfbpf.recording import load
 from tests import peers
 from tests.formats.perfdata.tools import everything, perf_named, run, script
@@ -33,6 +34,14 @@ def test_count_and_order(name):
     assert len(recording) == recording.stats.delivered == int(counts[name])
     assert (np.diff(recording["time"].astype(np.int64)) >= 0).all()
     assert all(len(recording[column]) == len(recording) for column in recording.columns)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_size_of_a_read_changes_nothing(name, monkeypatch):
+    """Small reads cut records, and give runs in which a field happens to be the same."""
+    whole = everything(load(data(f"{name}.perf.data")))
+    monkeypatch.setattr(stream, "CHUNK", 1000)
+    assert everything(load(data(f"{name}.perf.data"))) == whole
 
 
 @pytest.mark.parametrize("name", sorted(set(NAMES) - UNREADABLE_BY_PERF))
