@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyperfbpf.errors import UsageError, printable
 from pyperfbpf.fields.store import Array
 from pyperfbpf.symbols import files, kernel, procfs
 from pyperfbpf.symbols.binary import Binary
@@ -20,12 +21,13 @@ from pyperfbpf.symbols.linking import program_files
 from pyperfbpf.symbols.table import SymbolTable
 
 __all__ = [
-    "Symbol", "find_symbols", "glob_matcher", "kernel_symbols", "matching_entries", "path_matcher",
-    "process_files", "program_files", "readable_names", "symbol_names",
+    "Symbol", "binaries_at", "find_symbols", "glob_matcher", "kernel_symbols", "matching_entries",
+    "path_matcher", "process_files", "program_files", "readable_names", "refuse_indirect", "symbol_names",
 ]  # fmt: skip
 
 #: What compilers add to the parts and copies of a function: `parse.cold`, `parse.constprop.0`.
 _CLONE = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm|localalias)(\.\d+)*| \[clone [^\]]*\])+$")
+_LOADER = re.compile(r"/ld[-.][^/]*$")
 _REMEMBERED_GLOBS = 256
 
 
@@ -92,12 +94,39 @@ _ABBREVIATED = """
 """
 
 
+def refuse_indirect(glob: str, binaries: Iterable[Binary]) -> None:
+    """Raises if a glob comes only to indirect functions, whose own code runs once, to choose other code.
+
+    Their namesakes do not count: a version kept for old programs, or the dynamic loader's private copy.
+    """
+    indirect: set[str] = set()
+    private: set[str] = set()
+    for binary in binaries:
+        table = binary.symbols
+        entries = matching_entries(table, glob)
+        own = {table.name_of(name) for name in entries["name"][entries["indirect"]].tolist()}
+        others = (table.name_of(name) for name in entries["name"].tolist())
+        if _LOADER.search(binary.path):
+            private.update(others)
+        elif any(name not in own for name in others):
+            return
+        indirect |= own
+    if indirect and private <= indirect:
+        name = printable(min(indirect))
+        raise UsageError(
+            f"`{name}` is an indirect function: calls go to a version that the loader picks for this CPU\n"
+            f"Name the versions with a glob: `__{name}_*` in glibc, which needs its debug symbols, "
+            f"or `{name}.*` for target_clones."
+        )
+
+
 @lru_cache(maxsize=256)
 def _binary(path: str, version: files.Version) -> Binary:
     return Binary(partial(files.open_file, path), os.path.realpath(path))
 
 
-def _binaries(paths: Iterable[str]) -> Iterable[tuple[str, Binary]]:
+def binaries_at(paths: Iterable[str]) -> Iterable[tuple[str, Binary]]:
+    """Those of the files that can be read."""
     for path in paths:
         with suppress(OSError):
             yield path, _binary(path, files.open_file(path).version)
@@ -106,9 +135,9 @@ def _binaries(paths: Iterable[str]) -> Iterable[tuple[str, Binary]]:
 def find_symbols(glob: str, paths: Iterable[str]) -> list[Symbol]:
     """One for each matching range, in the order of `paths`. What is not a readable ELF file has none."""
     found: dict[tuple[str, int, int], Symbol] = {}
-    for path, binary in _binaries(paths):
+    for path, binary in binaries_at(paths):
         table = binary.symbols
-        for start, end, name, _, _, is_function in matching_entries(table, glob).tolist():
+        for start, end, name, _, _, is_function, _ in matching_entries(table, glob).tolist():
             segment = next((s for s in binary.segments if 0 <= start - s.address < s.size), None)
             if segment:
                 within = start - segment.address
@@ -125,7 +154,7 @@ def readable_names(table: SymbolTable) -> set[str]:
 
 
 def symbol_names(paths: Iterable[str]) -> list[str]:
-    return sorted({name for _, binary in _binaries(paths) for name in readable_names(binary.symbols)})
+    return sorted({name for _, binary in binaries_at(paths) for name in readable_names(binary.symbols)})
 
 
 def kernel_symbols(glob: str) -> list[tuple[int, int]]:

@@ -16,7 +16,13 @@ from pyperfbpf.symbols import files, jit
 from pyperfbpf.symbols.binary import Binary
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.kernel import Part, kernel_parts
-from pyperfbpf.symbols.lookup import glob_matcher, matching_entries, path_matcher, readable_names
+from pyperfbpf.symbols.lookup import (
+    glob_matcher,
+    matching_entries,
+    path_matcher,
+    readable_names,
+    refuse_indirect,
+)
 from pyperfbpf.symbols.sources import Sources
 from pyperfbpf.symbols.spaces import Spaces, all_spaces, code_spaces, groups
 from pyperfbpf.symbols.table import SymbolTable
@@ -193,7 +199,9 @@ def _in_generated(
 
 def check_symbols(history: History, glob: str, file: str | None) -> None:
     images, unreadable = _images(history, file)
-    tables: list[SymbolTable] = [binary.symbols for binary in {image.binary for image in images.values()}]
+    binaries = {image.binary for image in images.values()}
+    refuse_indirect(glob, binaries)
+    tables: list[SymbolTable] = [binary.symbols for binary in binaries]
     if any(len(matching_entries(table, glob)) for table in tables):
         return
     generated = {entry.path for jit_map in _jit_maps(history, file) for entry in jit_map.entries}

@@ -16,10 +16,12 @@ from pyperfbpf.symbols.elf import Elf, string_at
 _NOTYPE, _OBJECT, _FUNC, _IFUNC = 0, 1, 2, 10
 _GLOBAL, _WEAK = 1, 2
 
-#: `end` is a guess where `sized` is false. `name` points into the table's strings.
-ENTRY = np.dtype(
-    [("start", "u8"), ("end", "u8"), ("name", "i8"), ("binding", "u1"), ("sized", "?"), ("function", "?")]
-)
+#: `end` is a guess where `sized` is false. `name` points into the table's strings. The range of an
+#: `indirect` function is that of its resolver.
+ENTRY = np.dtype([
+    ("start", "u8"), ("end", "u8"), ("name", "i8"), ("binding", "u1"), ("sized", "?"), ("function", "?"),
+    ("indirect", "?"),
+])  # fmt: skip
 
 
 class SymbolTable:
@@ -96,7 +98,7 @@ def symbols_of(file: Elf, kind: int) -> tuple[Array, bytes]:
         entries["start"] -= (symbols["value"] & 1) * (what == _FUNC)  # the Thumb bit
     entries["end"] = np.where(sized, entries["start"] + symbols["size"], address + size)
     entries["name"], entries["binding"] = symbols["name"], symbols["info"] >> 4
-    entries["sized"], entries["function"] = sized, what != _OBJECT
+    entries["sized"], entries["function"], entries["indirect"] = sized, what != _OBJECT, what == _IFUNC
     return entries[wanted & (initial != 0) & (flags & elf.SHF_ALLOC != 0)], strings
 
 
@@ -115,7 +117,7 @@ def stubs_of(file: Elf) -> tuple[Array, bytes]:
     rows, names = [], bytearray()
     for start, size, slot in _stubs(file):
         if slot in imports:
-            rows.append((start, start + size, len(names), _GLOBAL, True, True))
+            rows.append((start, start + size, len(names), _GLOBAL, True, True, False))
             names += string_at(strings, imports[slot]) + b"@plt\0"
     return np.array(rows, ENTRY), bytes(names)
 

@@ -5,6 +5,7 @@ import os
 import pytest
 
 import pyperfbpf as pb
+from tests.support import workload
 from tests.symbols.places import IN_ARENA, places, plugin, record, record_with_perf
 
 
@@ -79,3 +80,12 @@ def test_the_first_brk_is_the_heap(flag, prefix):
 def test_a_name_that_matches_nothing(where, advice):
     with pytest.raises(pb.FilterError, match=advice):
         record(places(), 1, "parse").where(where)
+
+
+def test_indirect_functions(recorder):
+    program = workload("indirect.c", "-fno-builtin")
+    for name in ("fill", "memcpy", "strlen"):
+        with pytest.raises(pb.FilterError, match=rf"(?s)`{name}` is an indirect function.*`__{name}_\*`"):
+            recorder(program, where=f"ip in symbol('{name}')")
+    for glob, count in (("fill*", 5), ("strnlen", 3)):
+        assert len(recorder(program, where=f"{IN_ARENA} and ip in symbol('{glob}')")) == count

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pyperfbpf.errors import UsageError, printable, suggest
 from pyperfbpf.filters.build import ranges
 from pyperfbpf.filters.tree import Symbols
-from pyperfbpf.symbols.lookup import find_symbols, kernel_symbols, symbol_names
+from pyperfbpf.symbols.lookup import binaries_at, find_symbols, kernel_symbols, refuse_indirect, symbol_names
 
 FILE_SHIFT = 48
 
@@ -24,6 +24,7 @@ class Places:
 
 def locate(region: Symbols, files: Sequence[str]) -> Places:
     """`files` are those that the region names, or else the target's program and libraries."""
+    refuse_indirect(region.glob, (binary for _, binary in binaries_at(files)))
     found = find_symbols(region.glob, files)
     if found:
         paths = {path: index for index, path in enumerate(dict.fromkeys(symbol.path for symbol in found))}
