@@ -77,6 +77,15 @@ def identity(mapping: Mmap) -> Identity:
     return mapping.path, b"", mapping.device, mapping.inode
 
 
+def may_be_same(one: Mmap, other: Mmap) -> bool:
+    """As equal identities, except that a file's data may go by its inode and its code by its build id."""
+    if plain_path(one.path) != plain_path(other.path):
+        return False
+    if one.build_id and other.build_id:
+        return one.build_id == other.build_id
+    return one.inode == other.inode or not (one.inode and other.inode)
+
+
 def is_code(mapping: Mmap) -> bool:
     return bool(mapping.prot & PROT_EXEC)
 

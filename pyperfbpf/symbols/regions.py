@@ -164,18 +164,33 @@ def _in_images(
         assert mapping
         image, rows = by_span[mapping], candidates[members]
         rows = rows[_within(entries[image.binary], address[rows] - np.uint64(image.bias))]
-        # A library may have been closed since, and its addresses given to something else.
-        states = actual.states(pid[rows], time[rows])
-        owners = actual.find(states, address[rows])
-        code_owners = actual.find(states, np.full(len(rows), image.code.start, np.uint64))
-        for owner, some in groups(owners):
-            there = actual.mappings[owner] if owner >= 0 else None
-            if there is None or there.path == image.code.path or there.time <= image.code.time:
-                inside[rows[some]] = True
-            elif files.is_anonymous(there.path):
-                in_bss = address[rows[some]] - np.uint64(image.bias) >= np.uint64(_end_of_file(image.binary))
-                inside[rows[some]] = in_bss & (code_owners[some] != owner)
+        inside[rows] = _still_there(image, actual, actual.states(pid[rows], time[rows]), address[rows])
     return inside
+
+
+def _still_there(image: _Image, actual: Spaces, states: Array, address: Array) -> Mask:
+    """A library may have been closed since, and its addresses given to something else."""
+    code, kept = image.code, np.zeros(len(address), bool)
+    code_owners = actual.find(states, np.full(len(address), code.start, np.uint64))
+    for owner, some in groups(actual.find(states, address)):
+        there = actual.mappings[owner] if owner >= 0 else None
+        if there is None or there.time <= code.time or _same_load(there, code):
+            kept[some] = True
+        elif files.is_anonymous(there.path):
+            in_bss = address[some] - np.uint64(image.bias) >= np.uint64(_end_of_file(image.binary))
+            kept[some] = in_bss & (code_owners[some] != owner)
+    for owner, some in groups(code_owners):
+        there = actual.mappings[owner] if owner >= 0 else None
+        if there and files.is_file(there.path) and not _same_load(there, code):
+            kept[some] = False
+    return kept
+
+
+def _same_load(mapping: Mmap, code: Mmap) -> bool:
+    """Whether a mapping can be of the same file as `code`, loaded at the same place."""
+    if files.is_code(mapping) and mapping.start - mapping.offset != code.start - code.offset:
+        return False
+    return files.may_be_same(mapping, code)
 
 
 def _end_of_file(binary: Binary) -> int:

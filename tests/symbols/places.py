@@ -1,8 +1,10 @@
 """Records tests/workloads/places.c, with us or with perf, and reads the names back."""
 
+import os
 import shutil
 import subprocess
 from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 
@@ -31,6 +33,14 @@ def tool(name):
 def run(name, *arguments, **options):
     command = [tool(name), *map(str, arguments)]
     return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+
+@contextmanager
+def waiting(*argv):
+    """A process at its `wait` step."""
+    with subprocess.Popen(list(map(str, argv)), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.read(1)
+        yield process
 
 
 def record(*argv, where=IN_ARENA, **options):
@@ -68,3 +78,9 @@ def stacks(samples):
 def only_stack(samples):
     (stack,) = stacks(samples)
     return stack
+
+
+def go_on(process):
+    """Lets a waiting process run to its next `wait` step."""
+    os.write(process.stdin.fileno(), b"\n")
+    assert process.stdout.read(1)

@@ -1,12 +1,22 @@
 """`symbol()` and `mapping()` keep known counts, in the kernel and offline."""
 
 import os
+import shutil
 
 import pytest
 
 import pyperfbpf as pb
 from tests.support import workload
-from tests.symbols.places import IN_ARENA, places, plugin, record, record_with_perf
+from tests.symbols.places import (
+    IN_ARENA,
+    functions,
+    go_on,
+    places,
+    plugin,
+    record,
+    record_with_perf,
+    waiting,
+)
 
 
 def cases():
@@ -89,3 +99,21 @@ def test_indirect_functions(recorder):
             recorder(program, where=f"ip in symbol('{name}')")
     for glob, count in (("fill*", 5), ("strnlen", 3)):
         assert len(recorder(program, where=f"{IN_ARENA} and ip in symbol('{glob}')")) == count
+
+
+@pytest.mark.kernel
+def test_a_library_replaced_and_loaded_again_at_the_same_path(tmp_path):
+    path = shutil.copy(plugin("alpha"), tmp_path / "plugin.so")
+    with (
+        waiting(places(), "wait", 5, "plugin", path, "wait", 7, "plugin", path, "wait") as process,
+        pb.Profiler("page-faults", pb.Process(process.pid), period=1, where=IN_ARENA) as profiler,
+    ):
+        go_on(process)
+        first = profiler.read(10)
+        assert functions(first) == {"alpha": 5}
+        os.replace(shutil.copy(plugin("omega"), tmp_path / "new.so"), path)
+        go_on(process)
+    second = profiler.recording()
+    assert set(first["ip"].tolist()) == set(second["ip"].tolist())
+    assert [len(part.where("ip in symbol('alpha')")) for part in (first, second)] == [5, 0]
+    assert [len(part.where("ip in symbol('omega')")) for part in (first, second)] == [0, 7]

@@ -6,7 +6,6 @@ import resource
 import shutil
 import subprocess
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -16,17 +15,19 @@ from pyperfbpf.fields.store import Machine
 from pyperfbpf.symbols import procfs
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.lookup import find_symbols, process_files
-from tests.symbols.places import IN_ARENA, functions, places, plugin, record, record_with_perf, reloaded, tool
+from tests.symbols.places import (
+    IN_ARENA,
+    functions,
+    places,
+    plugin,
+    record,
+    record_with_perf,
+    reloaded,
+    tool,
+    waiting,
+)
 
 BUILDS = pytest.mark.parametrize("flags", [(), ("-Wl,--build-id=none",)], ids=["build id", "no build id"])
-
-
-@contextmanager
-def waiting(*argv):
-    """A process at its `wait` step."""
-    with subprocess.Popen(list(map(str, argv)), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        assert process.stdout.read(1)
-        yield process
 
 
 def finish(process):
