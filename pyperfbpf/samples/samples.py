@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyperfbpf.errors import UnknownName, UsageError, printable, suggest
+from pyperfbpf.errors import UnknownName, UsageError, notice, printable, suggest
 from pyperfbpf.fields.store import Array, Store
 from pyperfbpf.fields.table import find_field
 from pyperfbpf.filters.check import check_filter
@@ -63,6 +63,7 @@ class Samples:
 
         `by` is a column, an expression, "symbol" or "module". `weight` is added up; None counts samples.
         Samples that lack the key are under None, and those without a symbol or module under "[unknown]".
+        Adding up the periods of different events gives a warning.
         """
         if n is not None and (not isinstance(n, int | np.integer) or n < 0):
             raise UsageError(f"n is how many keys to give, or None for all; not {n!r}")
@@ -74,13 +75,26 @@ class Samples:
             keys, index = ranking.group_by_name(self._store, self._history, by.strip().lower())
         else:
             keys, index = ranking.group(self._column(by, expression=True))
-        return ranking.rank(keys, index, self._weights(weight), n)
+        ranked = ranking.rank(keys, index, self._weights(weight), n)
+        if weight is not None and weight.strip().lower() == "period" and by.strip().lower() != "event":
+            self._warn_of_mixed_periods()
+        return ranked
 
     def to_arrow(self) -> Any:
         """The columns as a pyarrow Table, which leads to pandas and Polars. Needs pyperfbpf[arrow]."""
         from pyperfbpf.samples.arrow import to_arrow
 
         return to_arrow(self)
+
+    def _warn_of_mixed_periods(self) -> None:
+        store = self._store
+        numbers = np.flatnonzero(np.bincount(store.flat("event"))) if "event" in store.arrays else ()
+        names = list(dict.fromkeys(store.events[number].name for number in numbers))
+        if len(names) > 1:
+            notice(
+                f"these totals add up the periods of {len(names)} different events. Choose one first, "
+                f"""as in where("event == '{printable(names[0])}'"), or pass weight=None to count samples."""
+            )
 
     def _weights(self, weight: str | None) -> Column | None:
         if weight is None:

@@ -1,14 +1,17 @@
 """Columns, masks, rows and totals."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
 
-from pyperfbpf.errors import FilterError, UnknownName, UsageError
+import pyperfbpf as pb
+from pyperfbpf.errors import FilterError, Notice, UnknownName, UsageError
 from pyperfbpf.fields.store import concatenate
 from pyperfbpf.samples.samples import Samples
 from tests.fields.stores import CYCLES, FAULTS, samples_of
+from tests.support import data
 
 
 @pytest.fixture
@@ -155,3 +158,14 @@ def test_a_stack_that_was_cut_off_says_so():
     whole, cut = samples_of({"pid": [1, 1], "callchain": [[user, 7, 8], [user, *[7] * 127]]})["stack"]
     assert [(frame.address, frame.symbol) for frame in whole] == [(7, None), (8, None)]
     assert (len(cut), cut[-1].symbol) == (128, "[truncated]")
+
+
+@pytest.mark.filterwarnings("error")
+def test_adding_up_the_periods_of_different_events_warns():
+    samples = pb.load(data("lost_samples.perf.data"))
+    totals = dict(samples.top("event"))
+    assert sum(count for _, count in samples.top("module", weight=None)) == len(samples)
+    with pytest.warns(Notice, match="periods of 3 different events") as caught:
+        assert sum(total for _, total in samples.top("module")) == sum(totals.values())
+    one = samples.where(re.search(r'where\("(.*)"\)', str(caught[0].message))[1])
+    assert sum(total for _, total in one.top("module")) == totals[one["event"][0]]
