@@ -31,6 +31,9 @@ class History:
         self.cgroups: dict[int, str] = {}
         #: When a loaded file was written. A binary that has no build id and is newer gives no names.
         self.written: float | None = None
+        #: The wall time at which a loaded file's clock read 0, if it says; and its last sample's time.
+        self.epoch: float | None = None
+        self.last_sample = 0
         #: The binaries of a live recording, held open.
         self.pins: dict[Identity, OpenFile] = {}
         #: For processes with generated code and a /tmp of their own: that folder, and their own id.
@@ -95,6 +98,7 @@ class History:
         mappings = [r for r in heir._records if isinstance(r, Mmap)]
         mapped, pids = set(map(files.identity, mappings)), {mapping.pid for mapping in mappings}
         heir.cgroups, heir.written = dict(self.cgroups), self.written
+        heir.epoch, heir.last_sample = self.epoch, self.last_sample
         heir.pins = {key: file for key, file in self.pins.copy().items() if key in mapped}
         heir.binaries = {key: binary for key, binary in self.binaries.copy().items() if key in mapped}
         heir.jit_folders = {pid: place for pid, place in self.jit_folders.copy().items() if pid in pids}

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from pyperfbpf.perf.sideband import Mmap
-from pyperfbpf.symbols import debugfiles, files, vdso
+from pyperfbpf.symbols import clock, debugfiles, files, vdso
 from pyperfbpf.symbols.binary import Binary
 from pyperfbpf.symbols.elf import same_build
 from pyperfbpf.symbols.files import Identity, OpenFile, Span
@@ -66,15 +66,12 @@ def _first_mappings(history: History) -> dict[Identity, Mmap]:
     return {files.identity(mapping): mapping for mapping in code}
 
 
-def _last_time(history: History) -> int:
-    return max((record.time for record in history.records()), default=0)
-
-
 def _span(history: History, mapping: Mmap) -> Span | None:
     if history.written is None:
         return None
-    since = history.derived(_last_time) - mapping.time if mapping.time else 0
-    return Span(history.written - since / 1e9, history.written)
+    # A build id is doubted only between the span's ends, so they must move together when a file is copied.
+    latest = clock.latest_by_stamp if mapping.build_id else clock.latest
+    return Span(latest(history, mapping.time), history.written)
 
 
 def _open_file(mapping: Mmap, pin: OpenFile | None, live: bool, span: Span | None) -> OpenFile | None:

@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from pyperfbpf.fields.store import Machine
 from pyperfbpf.symbols import procfs
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.lookup import find_symbols, process_files
+from tests.support import ROOT
 from tests.symbols.places import (
     IN_ARENA,
+    PERF_RECORD,
     functions,
     places,
     plugin,
@@ -50,10 +53,41 @@ def test_a_replaced_binary_keeps_its_names_in_a_live_recording(tmp_path, flags):
 def test_a_binary_written_over_in_place_has_no_names(recorder, tmp_path, flags):
     program = shutil.copy(places(*flags), tmp_path / "app")
     samples = recorder(program, 5, "parse")
+    write_over(program, *flags)
+    assert functions(samples) == {"[unknown]": 5}
+
+
+def write_over(program, *flags):
     impostor = Path(places(*flags, "-DPARSE=impostor")).read_bytes()
     time.sleep(0.02)  # a tick of the clock that stamps files
     program.write_bytes(impostor)
-    assert functions(samples) == {"[unknown]": 5}
+    time.sleep(0.1)  # longer than the program ran
+
+
+@pytest.mark.parametrize("attached", [False, True], ids=["command", "attached"])
+def test_a_late_save_or_a_copy_does_not_vouch_for_a_newer_binary(tmp_path, attached):
+    program = shutil.copy(places("-Wl,--build-id=none"), tmp_path / "app")
+    if attached:
+        with waiting(program, "wait", 5, "parse") as process:
+            samples = finish(process)
+    else:
+        samples = record(program, 5, "parse")
+    assert functions(reloaded(samples, tmp_path)) == {"parse_header": 5}
+    write_over(program, "-Wl,--build-id=none")
+    copy = pb.load(shutil.copyfile(tmp_path / "saved.data", tmp_path / "copy.data"))
+    for loaded in (copy, reloaded(copy, tmp_path), reloaded(samples, tmp_path)):
+        assert functions(loaded) == {"[unknown]": 5}
+
+
+def test_a_saved_stream_with_a_clock_does_not_vouch_for_a_newer_binary(tmp_path):
+    program = shutil.copy(places(), tmp_path / "app")
+    options = ["-k", "mono", "-e", "page-faults", "-c1", "-d", "-o", "-"]
+    stream = subprocess.check_output([*PERF_RECORD, *options, program, "5", "parse"])
+    code = f"import pyperfbpf as pb; print(pb.load('-').where({IN_ARENA!r}).top('symbol'))"
+    load = [sys.executable, "-Werror", "-c", code]
+    assert subprocess.check_output(load, input=stream, cwd=ROOT) == b"[('parse_header', 5)]\n"
+    write_over(program)
+    assert subprocess.check_output(load, input=stream, cwd=ROOT) == b"[('[unknown]', 5)]\n"
 
 
 @BUILDS

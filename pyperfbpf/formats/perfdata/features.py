@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import os
 import struct
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -58,6 +59,7 @@ _MACHINE = {
     "release": Feature.OSRELEASE,
     "cpuid": Feature.CPUID,
 }
+_CLOCK_DATA = "IIQQ"  # version 1, the clock's id, and one moment as wall time and on that clock, in ns
 _PMUS = Path("/sys/bus/event_source/devices")
 
 
@@ -70,6 +72,7 @@ class Features:
         self.groups: list[slice] = []  # of the events
         self.build_ids: dict[str, bytes] = {}
         self.carried: dict[int, bytes] = {}
+        self.epoch: float | None = None  # the wall time at which the records' clock read 0
         self._texts: dict[int, str] = {}
 
     @property
@@ -97,6 +100,9 @@ class Features:
                 f"its folder layout, at offset {section.offset}, is of version {version}, and this pyperfbpf "
                 "reads version 1. Upgrade pyperfbpf"
             )
+        elif feature == Feature.CLOCK_DATA:
+            version, _, wall, own = section.unpack(_CLOCK_DATA)
+            self.epoch = (wall - own) / 1e9 if version == 1 else None
         elif feature == Feature.BUILD_ID:
             while section.left:
                 self.add_build_id(section)
@@ -128,9 +134,11 @@ def describe(events: Sequence[EventInfo], machine: Machine) -> dict[int, bytes]:
 
 
 def describe_this_machine(events: Sequence[EventInfo]) -> dict[int, bytes]:
-    """What `perf report` needs to choose CPUs, and to decode IBS registers."""
+    """What `perf report` needs to choose CPUs and to decode IBS registers, and the samples' wall time."""
     counts = os.sysconf("SC_NPROCESSORS_CONF"), os.sysconf("SC_NPROCESSORS_ONLN")
     sections: dict[int, bytes] = {Feature.NRCPUS: struct.pack("<II", *counts)}
+    own, wall = time.monotonic_ns(), time.time_ns()  # in this order, no mapping seems older than its file
+    sections[Feature.CLOCK_DATA] = struct.pack(f"<{_CLOCK_DATA}", 1, time.CLOCK_MONOTONIC, wall, own)
     types = {f"ibs_{event.ibs}": Attr.unpack(event.attr).type for event in events if event.ibs}
     pmus = {name: kind for name, kind in types.items() if kind > max(Type)}  # `cycles:p` keeps its own type
     if pmus:

@@ -6,6 +6,7 @@ import io
 import os
 import stat
 import sys
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -166,7 +167,9 @@ class _Reader:
         contents, ours = self._contents, self._contents.description
         store = contents.store(self._end)
         history = History(store.machine)
-        history.written = (ours and ours.recorded) or self._written
+        history.written = (ours and ours.recorded) or self._written or time.time()
+        history.epoch = contents.features.epoch
+        history.last_sample = int(store.flat("time").max(initial=0)) if "time" in store.arrays else 0
         history.add(contents.sideband if "time" in store.arrays else _after_their_forks(contents.sideband))
         history.add_build_ids(contents.features.build_ids)
         outcome = self._outcome or Outcome(contents.stats(store.length))
