@@ -7,6 +7,16 @@ import math
 from pyperfbpf.symbols import files
 from pyperfbpf.symbols.history import History
 
+_DOUBT = 60  # seconds by which perf's clock may have drifted, or its file been written late
+
+
+def earliest(history: History, time: int) -> float:
+    """No later than a record's time, which is not 0."""
+    if history.live or history.epoch is not None:
+        return latest(history, time)
+    # The stamp is too late in a copy, and this boot's clock for a recording from an earlier boot.
+    return min(latest_by_stamp(history, time), files.wall_time(time)) - _DOUBT
+
 
 def latest(history: History, time: int) -> float:
     """No earlier than a record's time. A time of 0 may be any up to the recording's end."""

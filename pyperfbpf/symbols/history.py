@@ -16,7 +16,7 @@ from pyperfbpf.symbols import files, procfs, vdso
 from pyperfbpf.symbols.elf import Elf
 from pyperfbpf.symbols.files import Identity, OpenFile
 from pyperfbpf.symbols.labels import mend_labels
-from pyperfbpf.symbols.survivors import survivors
+from pyperfbpf.symbols.survivors import Life, lives, survivors
 from pyperfbpf.symbols.timeline import ThreadNames
 
 T = TypeVar("T")
@@ -44,6 +44,7 @@ class History:
         self._build_ids: dict[str, bytes] = {}
         self._found_ids: dict[Identity, bytes] = {}
         self._jit_pids: set[int] = set()
+        self._earlier_lives: dict[int, Life] = {}
         self._derived: dict[Callable[[History], Any], Any] = {}
         self._lock = threading.Lock()
 
@@ -102,7 +103,12 @@ class History:
         heir.pins = {key: file for key, file in self.pins.copy().items() if key in mapped}
         heir.binaries = {key: binary for key, binary in self.binaries.copy().items() if key in mapped}
         heir.jit_folders = {pid: place for pid, place in self.jit_folders.copy().items() if pid in pids}
+        heir._earlier_lives = {pid: life for pid, life in self.lives().items() if pid in pids}
         return heir
+
+    def lives(self) -> dict[int, Life]:
+        """By process id. A successor remembers those that began before it."""
+        return lives(self.records(), self._earlier_lives)
 
     def comm(self, tid: Array, time: Array) -> tuple[Array, Mask]:
         """Each thread's name at its time, and where that is unknown."""

@@ -10,10 +10,11 @@ from functools import lru_cache, partial
 import numpy as np
 
 from pyperfbpf.fields.store import Array
-from pyperfbpf.perf.sideband import Comm, Fork, Mmap
-from pyperfbpf.symbols import files
+from pyperfbpf.perf.sideband import Mmap
+from pyperfbpf.symbols import clock, files
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.spaces import Spaces
+from pyperfbpf.symbols.survivors import Life
 
 _LINE = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) +(?:0x)?([0-9a-fA-F]{1,16}) +(.+?)\r?\n", re.MULTILINE)
 MODULE = "[jit]"
@@ -72,21 +73,15 @@ def _read(history: History, pid: int, size: int = -1) -> bytes:
             file = files.open_file(f"perf-{place[1]}.map", place[0].fd, follow=False)
         else:
             file = files.open_file(map_path(pid), follow=False)
-        birth = history.derived(_births).get(pid) if history.live else None
-        # Nobody removes these files, so one may be left from an earlier process with the same id.
-        if birth is None or os.fstat(file.fd).st_mtime >= files.wall_time(birth) - _CLOCK_SLACK:
+        if _is_own(history, pid, os.fstat(file.fd).st_mtime):
             with open(file.fd, "rb", closefd=False) as stream:
                 return stream.read(size)
     return b""
 
 
-def _births(history: History) -> dict[int, int]:
-    return {
-        record.pid: record.time
-        for record in reversed(history.records())
-        if record.time
-        and (
-            (isinstance(record, Fork) and record.pid != record.parent_pid)
-            or (isinstance(record, Comm) and record.exec)
-        )
-    }
+def _is_own(history: History, pid: int, stamp: float) -> bool:
+    """Nobody removes these files, so one may be from an earlier or a later process with the same id."""
+    birth, death = history.derived(History.lives).get(pid, Life())
+    if birth and stamp < clock.earliest(history, birth) - _CLOCK_SLACK:
+        return False
+    return not death or stamp <= clock.latest(history, death) + _CLOCK_SLACK

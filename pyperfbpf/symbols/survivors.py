@@ -4,13 +4,38 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeAlias
 
 from pyperfbpf.perf.sideband import CgroupName, Comm, Exit, Fork, Mmap, Sideband
 
 #: A process's mappings, newest first. A child shares its parent's links, so a fork costs nothing.
 _Chain: TypeAlias = "tuple[Mmap, _Chain] | None"
+
+
+class Life(NamedTuple):
+    """When a process id was first forked or ran exec, and when it was last given up; 0 for what was not seen."""
+
+    birth: int = 0
+    death: int = 0
+
+
+def lives(records: Iterable[Sideband], before: Mapping[int, Life]) -> dict[int, Life]:
+    """By process, from records in time order and what was known `before` them."""
+    found = dict(before)
+    threads: defaultdict[int, set[int]] = defaultdict(set)
+    for record in records:
+        if isinstance(record, Exit):
+            threads[record.pid].discard(record.tid)
+            if record.pid in found and not threads[record.pid]:
+                found[record.pid] = found[record.pid]._replace(death=record.time)
+        elif isinstance(record, Fork | Comm):
+            begins = record.exec if isinstance(record, Comm) else record.pid != record.parent_pid
+            if begins and record.time:
+                threads[record.pid].clear()
+            threads[record.pid].add(record.tid)
+            found[record.pid] = Life(found.get(record.pid, Life()).birth or record.time * begins)
+    return found
 
 
 def survivors(records: Iterable[Sideband]) -> list[Sideband]:

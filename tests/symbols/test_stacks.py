@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,19 @@ def test_generated_code(recorder):
         assert len(samples.where("ip in symbol('js::*')")) == 6
     finally:
         Path(f"/tmp/perf-{samples['pid'][0]}.map").unlink()
+
+
+@pytest.mark.parametrize("age", [3600, -3600], ids=["earlier", "later"])
+def test_the_map_of_another_process_with_the_same_id(recorder, age):
+    samples = recorder(places(), 6, "jit", "other")
+    path = Path(f"/tmp/perf-{samples['pid'][0]}.map")
+    try:
+        os.utime(path, (time.time() - age,) * 2)
+        assert functions(samples) == {"[unknown]": 6}
+        samples._history = samples._history.successor(int(samples["time"][0]))
+        assert functions(samples) == {"[unknown]": 6}
+    finally:
+        path.unlink()
 
 
 @pytest.mark.parametrize("name", ["a b;c", "new\nline", "é\udcff\x1b[31m", "x (deleted) y", "[heap]"])
