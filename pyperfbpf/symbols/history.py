@@ -16,7 +16,7 @@ from pyperfbpf.symbols import files, procfs, vdso
 from pyperfbpf.symbols.elf import Elf
 from pyperfbpf.symbols.files import Identity, OpenFile
 from pyperfbpf.symbols.labels import mend_labels
-from pyperfbpf.symbols.survivors import Life, lives, survivors
+from pyperfbpf.symbols.survivors import Life, ancestors, lives, survivors
 from pyperfbpf.symbols.timeline import ThreadNames
 
 T = TypeVar("T")
@@ -94,10 +94,11 @@ class History:
         """A history for samples from `time` on, without what had died or been mapped over by then."""
         records = mend_labels(self.records())
         heir = History(self.machine, live=self.live)
-        heir._records = survivors(r for r in records if r.time < time)
+        heir._records = survivors([r for r in records if r.time < time])
         heir._records += (r for r in records if r.time >= time)
         mappings = [r for r in heir._records if isinstance(r, Mmap)]
         mapped, pids = set(map(files.identity, mappings)), {mapping.pid for mapping in mappings}
+        pids.update(*ancestors(heir._records).values())
         heir.cgroups, heir.written = dict(self.cgroups), self.written
         heir.epoch, heir.last_sample = self.epoch, self.last_sample
         heir.pins = {key: file for key, file in self.pins.copy().items() if key in mapped}

@@ -11,10 +11,9 @@ import numpy as np
 
 from pyperfbpf.fields.store import Array
 from pyperfbpf.perf.sideband import Mmap
-from pyperfbpf.symbols import clock, files
+from pyperfbpf.symbols import clock, files, survivors
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.spaces import Spaces
-from pyperfbpf.symbols.survivors import Life
 
 _LINE = re.compile(rb"^(?:0x)?([0-9a-fA-F]{1,16}) +(?:0x)?([0-9a-fA-F]{1,16}) +(.+?)\r?\n", re.MULTILINE)
 MODULE = "[jit]"
@@ -47,10 +46,10 @@ class GeneratedNames:
     def __init__(self, history: History) -> None:
         self._map_of = lru_cache(maxsize=_MAPS_KEPT)(partial(JitMap, history))
 
-    def at(self, pid: int, maker: int, addresses: Array) -> list[str | None]:
-        """A forked child runs code that only the map of the process that mapped it, `maker`, lists."""
+    def at(self, pid: int, makers: tuple[int, ...], addresses: Array) -> list[str | None]:
+        """A forked child runs code that only the map of the process that mapped it lists."""
         names: list[str | None] = [None] * len(addresses)
-        for owner in dict.fromkeys((pid, maker)):
+        for owner in dict.fromkeys((pid, *makers)):
             if None in names:
                 jit = self._map_of(owner)
                 found = jit.find(addresses).tolist()
@@ -60,9 +59,18 @@ class GeneratedNames:
         return names
 
 
-def is_python(history: History, pid: int) -> bool:
-    """Whether a process's generated code is the trampolines of -X perf."""
-    return _read(history, pid, 64).split(b" ", 2)[-1].startswith(b"py::")
+def makers_of(history: History, mapping: Mmap) -> tuple[int, ...]:
+    return survivors.makers(mapping, history.derived(_ancestors))
+
+
+def _ancestors(history: History) -> dict[int, list[int]]:
+    return survivors.ancestors(history.records())
+
+
+def is_python(history: History, mapping: Mmap) -> bool:
+    """Whether generated code is the trampolines of -X perf."""
+    starts = (_read(history, pid, 64) for pid in makers_of(history, mapping))
+    return any(start.split(b" ", 2)[-1].startswith(b"py::") for start in starts)
 
 
 def _read(history: History, pid: int, size: int = -1) -> bytes:
@@ -81,7 +89,7 @@ def _read(history: History, pid: int, size: int = -1) -> bytes:
 
 def _is_own(history: History, pid: int, stamp: float) -> bool:
     """Nobody removes these files, so one may be from an earlier or a later process with the same id."""
-    birth, death = history.derived(History.lives).get(pid, Life())
+    birth, death = history.derived(History.lives).get(pid, survivors.Life())
     if birth and stamp < clock.earliest(history, birth) - _CLOCK_SLACK:
         return False
     return not death or stamp <= clock.latest(history, death) + _CLOCK_SLACK

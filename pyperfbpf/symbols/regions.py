@@ -106,7 +106,8 @@ def _kernel(history: History, file: str | None) -> list[Part]:
 
 def _jit_maps(history: History, file: str | None) -> Iterator[jit.JitMap]:
     if file in (None, jit.MODULE):
-        pids = {m.pid for m in _code(history, None) if files.may_be_generated(m.path)}
+        generated = (m for m in _code(history, None) if files.may_be_generated(m.path))
+        pids = {pid for mapping in generated for pid in jit.makers_of(history, mapping)}
         yield from (jit.JitMap(history, pid) for pid in pids)
 
 
@@ -201,13 +202,16 @@ def _in_generated(
     history: History, glob: str, code: Spaces, changes: Array, pid: Array, address: Array
 ) -> Mask:
     inside, matches = np.zeros(len(address), bool), glob_matcher(glob)
-    makers = np.array(
-        [*(m.pid if m and files.may_be_generated(m.path) else 0 for m in code.mappings), 0], "u8"
-    )
-    rows, jit_names = np.flatnonzero(makers[changes]), jit.GeneratedNames(history)
-    for pair, members in groups(pid[rows].astype(np.uint64) << np.uint64(32) | makers[changes[rows]]):
+    makers = [
+        jit.makers_of(history, m) if m and files.may_be_generated(m.path) else () for m in code.mappings
+    ]
+    kinds = list(dict.fromkeys([(), *makers]))
+    numbers = {kind: number for number, kind in enumerate(kinds)}
+    kind_of = np.array([*(numbers[kind] for kind in makers), 0], "u8")[changes]
+    rows, jit_names = np.flatnonzero(kind_of), jit.GeneratedNames(history)
+    for pair, members in groups(pid[rows].astype(np.uint64) << np.uint64(32) | kind_of[rows]):
         distinct, which = np.unique(address[rows[members]], return_inverse=True)
-        names = jit_names.at(pair >> 32, pair & 0xFFFFFFFF, distinct)
+        names = jit_names.at(pair >> 32, kinds[pair & 0xFFFFFFFF], distinct)
         inside[rows[members]] = np.array([name is not None and matches(name) for name in names])[which]
     return inside
 

@@ -122,7 +122,7 @@ def _name_sites(
     addresses = sites["address"] - sites["returns"]
     sources = Sources(history)
     in_binaries: defaultdict[Binary, list[tuple[Array, int]]] = defaultdict(list)
-    generated: defaultdict[tuple[int, int], list[Array]] = defaultdict(list)
+    generated: defaultdict[tuple[int, tuple[int, ...]], list[Array]] = defaultdict(list)
     for change, members in groups(sites["mapping"]):
         mapping = spaces.mappings[change] if change >= 0 else None
         if change == lib.PPB_SITE_KERNEL:
@@ -136,14 +136,14 @@ def _name_sites(
             in_binaries[found[0]].append((members, found[1]))
         elif mapping and files.may_be_generated(mapping.path):
             for pid, own in groups(sites["pid"][members]):
-                generated[pid, mapping.pid].append(members[own])
+                generated[pid, jit.makers_of(history, mapping)].append(members[own])
         elif mapping:
             yield members, files.plain_path(mapping.path), [_UNKNOWN] * len(members)
     for binary, parts in in_binaries.items():
         in_file = np.concatenate([addresses[members] - np.uint64(bias) for members, bias in parts])
         yield np.concatenate([members for members, _ in parts]), binary.path, binary.places(in_file, lines)
     jit_names = jit.GeneratedNames(history)
-    for (pid, maker), pieces in generated.items():
+    for (pid, makers), pieces in generated.items():
         members = np.concatenate(pieces)
-        names = jit_names.at(pid, maker, addresses[members])
+        names = jit_names.at(pid, makers, addresses[members])
         yield members, jit.MODULE, [[(name, None, None)] for name in names]

@@ -107,4 +107,4 @@ def _unwind(store: Store, history: History, arch: _Architecture, mask: int) -> t
             with LIBDW:
                 entry.cfi, entry.bias = found[0].cfi, found[1]
         elif mapping and files.is_anonymous(mapping.path):
-            entry.trampolines = jit.is_python(history, mapping.pid)
+            entry.trampolines = jit.is_python(history, mapping)

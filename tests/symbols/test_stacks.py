@@ -11,7 +11,7 @@ from pyperfbpf.perf.sideband import Fork, Mmap
 from pyperfbpf.symbols import jit
 from tests.fields.stores import samples_of
 from tests.support import ROOT
-from tests.symbols.places import functions, only_stack, places, plugin, record, stacks
+from tests.symbols.places import functions, only_stack, places, plugin, record, reloaded, run, stacks
 
 
 def line_of(mark):
@@ -89,6 +89,21 @@ def test_generated_code(recorder):
         assert len(samples.where("ip in symbol('js::*')")) == 6
     finally:
         Path(f"/tmp/perf-{samples['pid'][0]}.map").unlink()
+
+
+def test_a_child_keeps_its_parents_generated_names_in_a_shortened_history(tmp_path):
+    everything = record(places(), 1, "jit", "handler", "fork", 4, "jit-again")
+    parent = everything["pid"][0]
+    try:
+        child = everything.where(f"pid != {parent}")
+        for cut in child["time"][:2].tolist():
+            child._history = child._history.successor(cut)
+        for samples in (child, reloaded(child, tmp_path)):
+            assert functions(samples) == {"handler": 4}
+            assert len(samples.where("ip in symbol('handler')")) == 4
+        assert run("perf", "script", "-i", tmp_path / "saved.data", "-F", "comm").split() == ["places"] * 4
+    finally:
+        Path(f"/tmp/perf-{parent}.map").unlink()
 
 
 @pytest.mark.parametrize("age", [3600, -3600], ids=["earlier", "later"])

@@ -107,6 +107,14 @@ static void *wanderer(void *path)
 	return NULL;
 }
 
+static toucher *generated;
+
+static void run_generated(void)
+{
+	for (long i = 0; i < amount; i++)
+		generated(take(1), 1);
+}
+
 static void generate(const char *name)
 {
 #ifdef __x86_64__
@@ -122,8 +130,8 @@ static void generate(const char *name)
 	FILE *map = fopen(path, "w");
 	fprintf(map, "%lx %zx %s\n", (long)place, sizeof(code), name);
 	fclose(map);
-	for (long i = 0; i < amount; i++)
-		((toucher *)place)(take(1), 1);
+	generated = (toucher *)place;
+	run_generated();
 }
 
 int main(int argc, char **argv)
@@ -151,6 +159,7 @@ int main(int argc, char **argv)
 		STEP("vdso") for (long i = 0; i < amount; i++) clock_getres(CLOCK_MONOTONIC, (void *)take(1));
 		STEP("kernel") { if (read(open("/dev/zero", O_RDONLY), take(amount), amount * PAGE) < 0) return 4; }
 		STEP("jit") generate(*++word);
+		STEP("jit-again") run_generated();
 		STEP("fork") { if (fork()) wait(NULL); } /* the child does the rest, and then the parent */
 		STEP("exec") execv(word[1], word + 1);
 		STEP("wait") { if (write(1, "\n", 1) < 0 || read(0, &thread, 1) < 0) return 5; }
