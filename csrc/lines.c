@@ -2,13 +2,18 @@
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
+#include <gelf.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
+
+#include "line_program.h"
 
 enum { DEEPEST_SCOPE = 512 };
 
 struct ppb_lines {
 	Dwarf *own, *shared;
+	Elf_Data *programs; /* .debug_line, or NULL */
 };
 
 struct search {
@@ -40,6 +45,21 @@ static void end_dwarf(Dwarf *dwarf)
 	elf_end(elf);
 }
 
+/* libdw has read the section by now, and inflated it. */
+static Elf_Data *line_programs(Elf *elf)
+{
+	size_t names;
+	if (elf_getshdrstrndx(elf, &names))
+		return NULL;
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		GElf_Shdr header;
+		const char *name = gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
+		if (name && (!strcmp(name, ".debug_line") || !strcmp(name, ".zdebug_line")))
+			return elf_getdata(section, NULL);
+	}
+	return NULL;
+}
+
 struct ppb_lines *ppb_lines_open(int fd, int shared_fd)
 {
 	elf_version(EV_CURRENT);
@@ -55,6 +75,7 @@ struct ppb_lines *ppb_lines_open(int fd, int shared_fd)
 		ppb_lines_close(lines);
 		return NULL;
 	}
+	lines->programs = line_programs(dwarf_getelf(lines->own));
 	return lines;
 }
 
@@ -97,12 +118,6 @@ static struct ppb_place describe(struct search *search, Dwarf_Die *die, enum ppb
 {
 	struct ppb_place place = { .index = index, .kind = kind };
 	Dwarf_Word number;
-	if (kind == PPB_PLACE_LINE) {
-		Dwarf_Line *line = dwarf_getsrc_die(die, search->addresses[index]);
-		place.file = dwarf_linesrc(line, NULL, NULL);
-		dwarf_lineno(line, &place.line);
-		return place;
-	}
 	if (!(place.name = text_of(die, DW_AT_linkage_name)) && !(place.name = text_of(die, DW_AT_MIPS_linkage_name)))
 		place.name = text_of(die, DW_AT_name);
 	if (number_of(die, DW_AT_call_file, &number))
@@ -136,6 +151,34 @@ static void add_covered(struct search *search, Dwarf_Die *die, enum ppb_place_ki
 	}
 }
 
+static bool covers_any(const struct search *search, Dwarf_Die *die)
+{
+	Dwarf_Addr base, start, end;
+	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;) {
+		int64_t i = first_from(search, start);
+		if (start && i < search->count && search->addresses[i] < end)
+			return true;
+	}
+	return false;
+}
+
+static void add_lines(struct search *search, const Elf_Data *programs, Dwarf_Die *unit)
+{
+	Dwarf_Word offset;
+	struct ppb_line_program program;
+	if (!programs || !programs->d_buf || !number_of(unit, DW_AT_stmt_list, &offset) ||
+	    dwarf_getsrcfiles(unit, &search->files, NULL) ||
+	    !ppb_line_program_open(&program, programs->d_buf, programs->d_size, offset))
+		return;
+	for (struct ppb_line_span span; ppb_line_program_next(&program, &span);) {
+		int64_t i = first_from(search, span.start);
+		for (; i < search->count && search->addresses[i] < span.end; i++) {
+			const char *file = dwarf_filesrc(search->files, span.file, NULL, NULL);
+			add(search, (struct ppb_place){ .index = i, .kind = PPB_PLACE_LINE, .line = span.line, .file = file });
+		}
+	}
+}
+
 static void walk(struct search *search, Dwarf_Die *parent, int depth, bool covered)
 {
 	Dwarf_Die die;
@@ -166,13 +209,10 @@ int64_t ppb_lines_find(struct ppb_lines *lines, const uint64_t *addresses, int64
 	Dwarf_Die die;
 	/* Units are asked for their own ranges, as clang writes no .debug_aranges. */
 	while (!dwarf_get_units(lines->own, unit, &unit, NULL, NULL, &die, NULL)) {
-		int64_t before = search.used;
-		if (die.addr) {
-			search.folder = text_of(&die, DW_AT_comp_dir);
-			add_covered(&search, &die, PPB_PLACE_LINE);
-		}
-		if (search.used == before)
+		if (!die.addr || !covers_any(&search, &die))
 			continue;
+		search.folder = text_of(&die, DW_AT_comp_dir);
+		add_lines(&search, lines->programs, &die);
 		uint8_t kind;
 		Dwarf_Die split; /* -gsplit-dwarf leaves the functions in a .dwo file, which libdw finds */
 		if (!dwarf_cu_info(unit, NULL, &kind, NULL, &split, NULL, NULL, NULL) && kind == DW_UT_skeleton &&

@@ -10,7 +10,7 @@ import pytest
 from pyperfbpf.perf.sideband import Fork, Mmap
 from pyperfbpf.symbols import jit
 from tests.fields.stores import samples_of
-from tests.support import ROOT
+from tests.support import ROOT, workload
 from tests.symbols.places import functions, only_stack, places, plugin, record, reloaded, run, stacks
 
 
@@ -37,6 +37,14 @@ def test_inlined_frames_have_the_lines_of_their_calls(recorder):
         ]
         assert {frame.address for frame in row.stack[:3]} == {row.ip}
     assert functions(samples) == {"outer": 3}
+
+
+@pytest.mark.parametrize("flag", ["-gdwarf-3", "-gdwarf-4", "-gdwarf-5", "-gdwarf64", "-gz", "-gz=zlib-gnu"])
+def test_lines_of_discarded_functions_do_not_cover_real_code(flag):
+    program = workload("discarded.c", "-O0", "-pie", "-ffunction-sections", "-Wl,--gc-sections", flag)
+    source = (ROOT / "tests/workloads/discarded.c").read_text().splitlines()
+    lines = [number for number, line in enumerate(source, 1) if "4096] = 1" in line]
+    assert [row.stack[0].line for row in record(program, stacks=True)] == lines
 
 
 def test_across_fork_and_exec_to_the_same_addresses(recorder):
