@@ -10,6 +10,7 @@ import numpy as np
 
 from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.store import EventInfo, Store, is_uniform
+from pyperfbpf.formats.perfdata import deferred
 from pyperfbpf.formats.perfdata.columns import Columns
 from pyperfbpf.formats.perfdata.counters import expand_readings
 from pyperfbpf.formats.perfdata.events import UPDATE_NAME, Demultiplexer, check_count, identify, is_dummy
@@ -40,6 +41,7 @@ class Contents:
         self._events_offset = 0
         self._names: dict[int, str] = {}  # by id
         self._columns = Columns()
+        self._deferred = deferred.DeferredFrames()
         self._tally: Counter[str] = Counter()
         self._demultiplexer: Demultiplexer | None = None
 
@@ -68,6 +70,8 @@ class Contents:
                     self._inflate(kind, body, start)
                 elif kind >= _PERFS_OWN:
                     self._take_perfs(kind, buffer[start:], size, offset + start)
+                elif kind == deferred.RECORD:
+                    self._deferred.add(body)
                 elif found := self._decoders(start).sideband.decode(buffer, start):
                     self.sideband.append(found)
                 else:
@@ -165,6 +169,7 @@ class Contents:
         if len(self._events) > 1:
             samples.arrays.setdefault("event", np.zeros(samples.length, np.uint16))
         samples.absent.pop("event", None)  # samples from before a pipe's second event are the first one's
+        self._deferred.join(samples.arrays)
         sort_by_time(samples)
         decoders.fill_periods(samples)
         samples = expand_readings(samples, decoders, self._events_offset)
