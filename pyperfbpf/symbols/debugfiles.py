@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pyperfbpf.errors import notice
-from pyperfbpf.symbols.elf import Elf, same_build, string_at
+from pyperfbpf.symbols.elf import SHT_NOBITS, Elf, same_build, string_at
 from pyperfbpf.symbols.files import OpenFile, memory_file, open_file
 
 _SERVER_TIMEOUT = 10  # seconds of silence
@@ -19,6 +19,15 @@ _fruitless: set[str] = set()  # servers that failed, and addresses that they do 
 
 def has_dwarf(file: Elf) -> bool:
     return b".debug_info" in file.named or b".zdebug_info" in file.named
+
+
+def is_debug_file(path: str) -> bool:
+    """Whether a file describes a binary's code without holding it."""
+    with suppress(OSError):
+        file = open_file(path)
+        text = Elf(file.fd).named.get(b".text")
+        return text is not None and text.kind == SHT_NOBITS
+    return False
 
 
 def debug_file(binary: Elf, path: str, root: str = "") -> OpenFile | None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from pyperfbpf.errors import UsageError, printable
 from pyperfbpf.fields.store import Array
-from pyperfbpf.symbols import files, kernel, procfs
+from pyperfbpf.symbols import debugfiles, files, kernel, procfs
 from pyperfbpf.symbols.binary import Binary
 from pyperfbpf.symbols.demangle import readable, unversioned
 from pyperfbpf.symbols.linking import program_files
@@ -126,10 +126,11 @@ def _binary(path: str, version: files.Version) -> Binary:
 
 
 def binaries_at(paths: Iterable[str]) -> Iterable[tuple[str, Binary]]:
-    """Those of the files that can be read."""
+    """Those of the files that can be read, and that a process could map: a debug file is not one."""
     for path in paths:
         with suppress(OSError):
-            yield path, _binary(path, files.open_file(path).version)
+            if not debugfiles.is_debug_file(path):
+                yield path, _binary(path, files.open_file(path).version)
 
 
 def find_symbols(glob: str, paths: Iterable[str]) -> list[Symbol]:

@@ -108,9 +108,8 @@ def stubs_of(file: Elf) -> tuple[Array, bytes]:
     imports: dict[int, int] = {}
     for name in (b".rela.plt", b".rela.dyn"):
         if file.is_64 and (section := file.named.get(name)):
-            slots, info, _ = (
-                np.frombuffer(file.contents(section), "<u8", section.size // 24 * 3).reshape(-1, 3).T
-            )
+            contents = file.contents(section)
+            slots, info, _ = np.frombuffer(contents, "<u8", len(contents) // 24 * 3).reshape(-1, 3).T
             index = info >> np.uint64(32)
             named = (index > 0) & (index < len(symbols))
             imports.update(zip(slots[named].tolist(), symbols["name"][index[named]].tolist(), strict=True))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pyperfbpf.errors import UsageError, printable, suggest
 from pyperfbpf.filters.build import ranges
 from pyperfbpf.filters.tree import Symbols
+from pyperfbpf.symbols.debugfiles import is_debug_file
 from pyperfbpf.symbols.lookup import binaries_at, find_symbols, kernel_symbols, refuse_indirect, symbol_names
 
 FILE_SHIFT = 48
@@ -36,6 +37,11 @@ def locate(region: Symbols, files: Sequence[str]) -> Places:
         )
     if region.file is None and (in_kernel := kernel_symbols(region.glob)):
         return Places(kernel_bounds=ranges(in_kernel).bounds)
+    if region.file and any(map(is_debug_file, files)):
+        raise UsageError(
+            f"{printable(region.file)} is a debug file, which no process runs\n"
+            "Name the program or library itself: its debug file is found from it."
+        )
     place = printable(region.file or ("the program, its libraries or the kernel" if files else "the kernel"))
     other = "" if region.file else " For another file, name it: symbol('name', '/path/to/file')."
     near = suggest(region.glob, symbol_names(files))
