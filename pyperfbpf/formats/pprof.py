@@ -6,7 +6,7 @@ import gzip
 from collections import defaultdict
 from dataclasses import asdict
 from functools import cache
-from itertools import count
+from itertools import count, pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -65,31 +65,35 @@ class _Encoder:
         self.strings: dict[str, int] = defaultdict(count(1).__next__, {"": 0})
         self._mappings: dict[str, int] = defaultdict(count(1).__next__)
         self._functions: dict[tuple[str, str], int] = defaultdict(count(1).__next__)
-        self._locations: dict[Frame, int] = defaultdict(count(1).__next__)
+        #: A location is the frames of one address, innermost first.
+        self._locations: dict[tuple[Frame, ...], int] = defaultdict(count(1).__next__)
 
     def add(self, profile: Profile, first_value: int) -> None:
-        locations = np.array([self._locations[frame] for frame in profile.frames], np.int64)
+        locations = np.zeros(len(profile.frames), np.int64)
+        for first, end in pairwise([0, *(np.flatnonzero(~profile.inlined) + 1).tolist()]):
+            locations[end - 1] = self._locations[tuple(profile.frames[first:end])]
         labels = [
             [{"key": self.strings[key], "str": self.strings[value]} for key, value in pairs]
             for pairs in profile.labels
         ]
         for part in slices(profile.stacks):
             stacks = flatten(profile.stacks[part])
-            entries = locations[stacks.data].tolist()
+            real = ~profile.inlined[stacks.data]
+            entries, before = locations[stacks.data[real]].tolist(), np.append(0, np.cumsum(real))
             values = np.zeros((len(stacks.starts), self._values), np.int64)
             values[:, first_value], values[:, first_value + 1] = profile.counts[part], profile.weights[part]
             columns = (
-                stacks.starts,
-                stacks.lengths,
+                before[stacks.starts],
+                before[stacks.starts + stacks.lengths],
                 values,
                 profile.label_ids[part],
                 profile.truncated[part],
             )
             batch = _profile_class()()
-            for start, length, value, label, cut in zip(*(c.tolist() for c in columns), strict=True):
-                stack = entries[start : start + length]
+            for start, end, value, label, cut in zip(*(c.tolist() for c in columns), strict=True):
+                stack = entries[start:end]
                 if cut:
-                    stack.append(self._locations[TRUNCATED])
+                    stack.append(self._locations[(TRUNCATED,)])
                 elif not stack:  # counts without stacks: their keys make the graph
                     stack = [self._stand_in(f"{k} = {v}") for k, v in reversed(profile.labels[label])]
                 batch.sample.add(location_id=stack, value=value, label=labels[label])
@@ -97,13 +101,13 @@ class _Encoder:
 
     def finish(self) -> None:
         tail, strings = self.tail, self.strings
-        for frame, number in self._locations.items():
-            line = {
-                "function_id": self._functions[frame_name(frame), printable(frame.file or "")],
-                "line": frame.line or 0,
-            }
-            mapping = self._mappings[printable(frame.module or "")]
-            tail.location.add(id=number, mapping_id=mapping, address=frame.address, line=[line])
+        for frames, number in self._locations.items():
+            lines = [
+                {"function_id": self._functions[frame_name(f), printable(f.file or "")], "line": f.line or 0}
+                for f in frames
+            ]
+            mapping = self._mappings[printable(frames[0].module or "")]
+            tail.location.add(id=number, mapping_id=mapping, address=frames[0].address, line=lines)
         for (name, source), number in self._functions.items():
             tail.function.add(id=number, name=strings[name], filename=strings[source])
         # These flags keep pprof from naming addresses again, with whatever binaries its own machine has.
@@ -116,7 +120,7 @@ class _Encoder:
         self._stream.write(tail.SerializeToString())
 
     def _stand_in(self, name: str) -> int:
-        return self._locations[Frame(0, name, None, None, None)]
+        return self._locations[(Frame(0, name, None, None, None),)]
 
 
 def _is_library(path: str) -> bool:

@@ -26,6 +26,7 @@ class Profile:
     """The arrays have a row for each distinct pair of a stack and its labels."""
 
     frames: list[Frame]
+    inlined: Mask  # by frame, as in Stacks
     stacks: Ragged  # indices into `frames`, leaf first
     truncated: Mask
     labels: list[Labels]  # names and values: the thread's name, or the keys of counts
@@ -76,6 +77,7 @@ def summarise(samples: Samples, *, lines: bool) -> Profile:
     counts, weights = (totals(ids, values, len(members)) for values in weigh(samples))
     return Profile(
         resolved.frames,
+        resolved.inlined,
         resolved.stacks[rows],
         resolved.truncated[rows],
         labels,

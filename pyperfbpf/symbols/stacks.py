@@ -44,6 +44,7 @@ class Stacks:
     stacks: Ragged  # indices into `frames`, leaf first
     frames: list[Frame]
     truncated: Mask  # by stack: its outermost callers are missing
+    inlined: Mask  # by frame: it was inlined into the next of `frames`, which follows it on every stack
 
 
 def resolve_stacks(store: Store, history: History, *, lines: bool = True) -> Stacks:
@@ -82,9 +83,12 @@ def _resolve(store: Store, rows: Ragged, history: History, lines: bool) -> Stack
         for address, (module, places) in zip(sites["address"].tolist(), named, strict=True)
         for symbol, file, line in places
     ]
+    inlined = np.zeros(len(frames), bool)
     if len(frames) > len(sites):
-        entries, depths = _expand(entries, depths, np.cumsum([0, *(len(places) for _, places in named)]))
-    return Stacks(ids, Ragged.packed(entries, depths), frames, truncated)
+        first_frames = np.cumsum([0, *(len(places) for _, places in named)])
+        entries, depths = _expand(entries, depths, first_frames)
+        inlined = np.isin(np.arange(len(frames)) + 1, first_frames, invert=True)
+    return Stacks(ids, Ragged.packed(entries, depths), frames, truncated, inlined)
 
 
 def _distinct_sites(rows: Ragged, states: Array, spaces: Spaces) -> tuple[Array, Array, Array]:

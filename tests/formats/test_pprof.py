@@ -7,6 +7,7 @@ import pyperfbpf as pb
 from tests.formats import callers
 from tests.formats.consumers import pprof, pprof_top
 from tests.support import ROOT, data
+from tests.symbols.places import places, record
 
 TOP = {"touch": (440, 440), "main": (0, 440), "left": (0, 300), "right": (0, 100), "down": (0, 40)}
 
@@ -25,6 +26,13 @@ def test_totals_lines_labels_and_comments(plain, tmp_path):
     assert re.search(r"comm: Total 440.0\s+440.0 \( +100%\): callers", pprof(path, "-tags"))
     assert f"filter: {callers.WHERE}\n" in pprof(path, "-comments")
     assert pprof(path, "-top").startswith("File: callers\n")
+
+
+def test_inlined_functions_are_lines_of_one_location(tmp_path):
+    path = saved(record(places(), 3, "inline", 2, "render", stacks=True), tmp_path)
+    top = {"innermost (inline)": (3, 3), "middle (inline)": (0, 3), "outer": (0, 3), "render": (2, 2)}
+    assert pprof_top(path).items() >= top.items()
+    assert pprof_top(path, "-noinlines")["outer"] == (3, 3)
 
 
 def test_periods_weigh_and_samples_count(tmp_path):
