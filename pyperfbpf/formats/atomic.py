@@ -37,6 +37,11 @@ def check_writable(path: PathName) -> None:
                 os.write(file.fileno(), b"\0")
 
 
+def is_read_only(path: PathName) -> bool:
+    """Renaming over such a file would succeed, against its owner's wish."""
+    return os.path.isfile(path) and not os.access(path, os.W_OK, effective_ids=True)
+
+
 def draft_name(path: PathName) -> str:
     """Hidden, and without the suffix, so that a query over `*.parquet` never meets half a file."""
     return os.path.join(os.path.dirname(os.path.realpath(path)), f".pyperfbpf-{os.urandom(8).hex()}")
@@ -58,6 +63,8 @@ def _is_stream(path: PathName) -> bool:
 
 @contextlib.contextmanager
 def _draft(path: PathName) -> Iterator[BinaryIO]:
+    if is_read_only(path):
+        raise OSError(errno.EACCES, "it is read-only")
     draft = Path(draft_name(path))
     with open(draft, "xb") as file:
         try:

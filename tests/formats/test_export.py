@@ -4,6 +4,8 @@ import os
 import resource
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +41,23 @@ def test_a_failed_write_leaves_the_older_file(plain, tmp_path, suffix):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (os.listdir(tmp_path), path.read_text()) == ([path.name], "older")
+
+
+@pytest.mark.parametrize("suffix", [*SUFFIXES, ".data"])
+def test_a_read_only_file_is_refused(plain, suffix):
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        plain.save(path := Path(folder, f"a{suffix}"))
+        path.write_text("older")
+        path.chmod(0o444)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # root may write anything
+        try:
+            with pytest.raises(pb.Error, match="it is read-only"):
+                plain.save(path)
+        finally:
+            os.seteuid(user)
+        assert (os.listdir(folder), path.read_text()) == ([path.name], "older")
 
 
 def test_no_folder_or_a_folder(plain, tmp_path):

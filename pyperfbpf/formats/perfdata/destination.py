@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 
 from pyperfbpf.errors import Error
-from pyperfbpf.formats.atomic import draft_name, write_error
+from pyperfbpf.formats.atomic import draft_name, is_read_only, write_error
 
 
 class Destination:
@@ -20,7 +20,7 @@ class Destination:
         if os.path.isdir(self._path) or self.name.endswith("/"):
             raise self.explain(OSError(errno.EISDIR, "it is a folder"))
         older = os.path.isfile(self._path)
-        if older and not os.access(self._path, os.W_OK, effective_ids=True):
+        if is_read_only(self._path):
             raise self.explain(OSError(errno.EACCES, "it is read-only"))
         # Such as /dev/null, which must never be replaced or removed.
         self._device = self.published = os.path.exists(self.name) and not older
