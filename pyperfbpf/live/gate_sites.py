@@ -14,7 +14,8 @@ from pyperfbpf.live.machine_code import MachineCode
 from pyperfbpf.live.place import Place, file_name
 from pyperfbpf.live.uprobes import Site
 from pyperfbpf.symbols.elf import Elf
-from pyperfbpf.symbols.lookup import Symbol, find_symbols, program_files, symbol_names
+from pyperfbpf.symbols.linking import program_files
+from pyperfbpf.symbols.lookup import Symbol, find_symbols, symbol_names
 
 _MOST_FUNCTIONS = 64
 

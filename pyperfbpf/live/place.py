@@ -12,7 +12,8 @@ from pyperfbpf.live.child import Child, environment, find_program
 from pyperfbpf.live.targets import Command, Process, Target, Thread
 from pyperfbpf.live.threads import process_of
 from pyperfbpf.symbols.files import plain_path
-from pyperfbpf.symbols.lookup import process_files, program_files
+from pyperfbpf.symbols.linking import program_files
+from pyperfbpf.symbols.lookup import process_files
 
 
 class Place:

@@ -17,13 +17,7 @@ from pyperfbpf.fields.store import Array
 from pyperfbpf.symbols import debugfiles, files, kernel, procfs
 from pyperfbpf.symbols.binary import Binary
 from pyperfbpf.symbols.demangle import readable, unversioned
-from pyperfbpf.symbols.linking import program_files
 from pyperfbpf.symbols.table import SymbolTable
-
-__all__ = [
-    "Symbol", "binaries_at", "find_symbols", "glob_matcher", "kernel_symbols", "matching_entries",
-    "path_matcher", "process_files", "program_files", "readable_names", "refuse_indirect", "symbol_names",
-]  # fmt: skip
 
 #: What compilers add to the parts and copies of a function: `parse.cold`, `parse.constprop.0`.
 _CLONE = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm|localalias)(\.\d+)*| \[clone [^\]]*\])+$")

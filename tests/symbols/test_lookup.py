@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pyperfbpf.symbols.lookup import find_symbols, path_matcher, program_files, readable_names, symbol_names
+from pyperfbpf.symbols.linking import program_files
+from pyperfbpf.symbols.lookup import find_symbols, path_matcher, readable_names, symbol_names
 from tests.support import workload
 from tests.symbols.places import places, plugin, run
 from tests.symbols.test_peers import binary_at
