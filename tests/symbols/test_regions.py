@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 
 import pyperfbpf as pb
@@ -15,6 +16,7 @@ from tests.symbols.places import (
     plugin,
     record,
     record_with_perf,
+    reloaded,
     waiting,
 )
 
@@ -117,3 +119,16 @@ def test_a_library_replaced_and_loaded_again_at_the_same_path(tmp_path):
     assert set(first["ip"].tolist()) == set(second["ip"].tolist())
     assert [len(part.where("ip in symbol('alpha')")) for part in (first, second)] == [5, 0]
     assert [len(part.where("ip in symbol('omega')")) for part in (first, second)] == [0, 7]
+
+
+def test_what_cannot_be_known_is_neither_in_nor_out(tmp_path):
+    library = shutil.copy(plugin("alpha"), tmp_path / "gone.so")
+    samples = reloaded(record(places(), 5, "plugin", library, 3, "render", 2, "parse"), tmp_path)
+    library.unlink()
+    assert [len(samples.where(f"ip {test} symbol('render')")) for test in ("in", "not in")] == [3, 2]
+    assert dict(samples.top("ip in symbol('render')", weight=None)) == {None: 5, 1: 3, 0: 2}
+
+    # A process of which no record tells.
+    stranger = np.where(np.arange(10) < 4, 2**22 + 1, samples["pid"]).astype(np.uint32)
+    samples._store.arrays["pid"] = stranger
+    assert [len(samples.where(f"ip {test} mapping('gone.so')")) for test in ("in", "not in")] == [1, 5]

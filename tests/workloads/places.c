@@ -147,7 +147,7 @@ int main(int argc, char **argv)
 		STEP("inline") outer(take(amount), amount);
 		STEP("deep") descend(atol(*++word), 1);
 		STEP("wide") descend(atol(*++word), PAGE);
-		STEP("spell") for (long i = 0; i < amount; i++) spell(i, 16);
+		STEP("spell") for (long i = 0; i < amount; i++) spell((take(1) - ARENA) / PAGE, 16);
 		STEP("signal") signal(SIGUSR1, handler), raise(SIGUSR1);
 		STEP("sort") qsort((int[]){ 1, 2 }, 2, sizeof(int), compare);
 		STEP("table") render(table + PAGE, amount);
