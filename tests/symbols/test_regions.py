@@ -17,6 +17,7 @@ from tests.symbols.places import (
     record,
     record_with_perf,
     reloaded,
+    run,
     waiting,
 )
 
@@ -119,6 +120,14 @@ def test_a_library_replaced_and_loaded_again_at_the_same_path(tmp_path):
     assert set(first["ip"].tolist()) == set(second["ip"].tolist())
     assert [len(part.where("ip in symbol('alpha')")) for part in (first, second)] == [5, 0]
     assert [len(part.where("ip in symbol('omega')")) for part in (first, second)] == [0, 7]
+
+
+def test_a_debug_file_in_place_of_its_binary(tmp_path):
+    run("objcopy", "--only-keep-debug", places(), debug := tmp_path / "places.debug")
+    with pytest.raises(pb.FilterError, match=r"(?s)is a debug file.*Name the program or library"):
+        record(places(), 1, "render", where=f"ip in symbol('render', '{debug}')")
+    with pytest.raises(pb.TargetError, match="no function `render`"):
+        record(places(), 1, "render", gate=pb.Gate.inside("render", binary=str(debug)))
 
 
 def test_what_cannot_be_known_is_neither_in_nor_out(tmp_path):

@@ -42,6 +42,8 @@ def test_without_their_user_frames_they_are_truncated(tmp_path):
         at += size
     (tmp_path / "cut").write_bytes(data)
     cut = pb.load(tmp_path / "cut").where(IN_ARENA)
-    assert addresses(cut) == [[leaf, *(a for a in callers if a >> 48 == 0xFFFF), 0] for leaf, *callers in whole]
+    assert addresses(cut) == [
+        [leaf, *(a for a in callers if a >> 48 == 0xFFFF), 0] for leaf, *callers in whole
+    ]
     assert {row.stack[-1].symbol for row in cut} == {"[truncated]"}
     assert len(cut.where("not stack has 1..2")) == 0
