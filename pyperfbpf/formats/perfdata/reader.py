@@ -169,7 +169,7 @@ class _Reader:
         history = History(store.machine)
         history.written = (ours and ours.recorded) or self._written or time.time()
         history.epoch = contents.features.epoch
-        history.last_sample = int(store.flat("time").max(initial=0)) if "time" in store.arrays else 0
+        history.last_sample = int(store.flat("time")[-1]) if "time" in store.arrays and store.length else 0
         history.add(contents.sideband if "time" in store.arrays else _after_their_forks(contents.sideband))
         history.add_build_ids(contents.features.build_ids)
         outcome = self._outcome or Outcome(contents.stats(store.length))
