@@ -14,7 +14,8 @@ from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import Array, Mask, Ragged, uniform
 from pyperfbpf.perf.attr import Attr, Flag
-from pyperfbpf.perf.layout import RAGGED, Layout, Steps, dtype_of, pointer
+from pyperfbpf.perf.layout import RAGGED, Layout, Steps, dtype_of
+from pyperfbpf.perf.pointers import bytes_of, pointer
 
 
 class BadRecord(FormatError):
@@ -55,7 +56,7 @@ def zeroes(name: str, count: int) -> Array:
 
 def scan(buffer: Any) -> Index:
     """Finds the whole records at the start of a buffer."""
-    records = ffi.from_buffer("uint8_t[]", buffer)
+    records = bytes_of(buffer)
     capacity = len(records) // 8  # the smallest record; pages that are not needed are never touched
     # One block, because glibc then keeps that much freed memory for the next batch instead of unmapping it.
     starts, sizes, others = np.empty((3, capacity), np.int64)
@@ -85,7 +86,7 @@ class Decoder:
         A number that is the same in all of them may come as a uniform array, and is then not allocated.
         """
         count = len(samples.starts)
-        records = ffi.from_buffer("uint8_t[]", buffer)
+        records = bytes_of(buffer)
         spans = [pointer("int64_t", array) for array in samples]
         numbers, contents, same = {}, {}, self._same(records, *spans)
         columns = ffi.new("struct ppb_column[]", len(self._steps.names))
@@ -97,7 +98,7 @@ class Decoder:
                 numbers[name] = uniform(same[name], dtype_of(name), count)
             else:
                 numbers[name] = allocate(name, count)
-                column.values, column.width = pointer("uint8_t", numbers[name]), numbers[name].itemsize
+                column.values, column.width = bytes_of(numbers[name]), numbers[name].itemsize
         done = lib.ppb_decode_samples(
             records, *spans, count, self._steps.native, self._steps.choose(events), columns
         )
@@ -154,10 +155,10 @@ def _gather(buffer: Any, spans: Spans, dtype: np.dtype[Any]) -> Ragged:
     lengths = spans.sizes // dtype.itemsize
     data = np.empty(int(lengths.sum()), dtype)
     lib.ppb_gather(
-        ffi.from_buffer("uint8_t[]", buffer),
+        bytes_of(buffer),
         *(pointer("int64_t", array) for array in spans),
         len(lengths),
-        pointer("uint8_t", data),
+        bytes_of(data),
     )
     return Ragged.packed(data, lengths)
 

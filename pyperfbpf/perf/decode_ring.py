@@ -12,9 +12,8 @@ from pyperfbpf.perf.attr import Attr
 from pyperfbpf.perf.decode import BadRecord, Decoded, Decoder, Index, collect, fixed_period, marked, scan
 from pyperfbpf.perf.decode_sideband import SidebandDecoder
 from pyperfbpf.perf.layout import Layout, Payload, Steps, dtype_of, payload_layout, sample_layout, skip
+from pyperfbpf.perf.pointers import bytes_of
 from pyperfbpf.perf.sideband import Sideband
-
-_BYTES = ffi.typeof("uint8_t[]")
 
 
 class RingDecoder:
@@ -68,11 +67,11 @@ class _Even:
 
     def decode(self, buffer: Any) -> Decoded | None:
         """None if there is any other record."""
-        records = ffi.from_buffer(_BYTES, buffer)
+        records = bytes_of(buffer)
         count, rest = divmod(len(records), self._size)
         arrays: list[Array] = [make(count, dtype) for make, dtype in self._makers]
         for column, array in zip(self._columns, arrays, strict=True):
-            column.values = ffi.from_buffer(_BYTES, array)
+            column.values = bytes_of(array)
         if rest or not lib.ppb_decode_even(records, count, self._size, self._steps.native, self._columns):
             return None
         return Decoded(count, dict(zip(self._steps.names, arrays, strict=True)), {})

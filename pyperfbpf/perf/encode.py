@@ -23,7 +23,8 @@ from pyperfbpf.perf.decode_sideband import (
     Misc,
     Record,
 )
-from pyperfbpf.perf.layout import RAGGED, Steps, dtype_of, pointer
+from pyperfbpf.perf.layout import RAGGED, Steps, dtype_of
+from pyperfbpf.perf.pointers import bytes_of, pointer
 from pyperfbpf.perf.sideband import CgroupName, Comm, Fork, Mmap, Sideband
 
 _PATH_MAX = 4096
@@ -51,14 +52,14 @@ def encode_samples(
         else:
             values = np.zeros(count, dtype) if array is None else np.ascontiguousarray(array, dtype)
             assert len(values) == count, name
-        column.values, column.width = pointer("uint8_t", values), dtype.itemsize
+        column.values, column.width = bytes_of(values), dtype.itemsize
         alive.append(values)
     arguments = count, steps.native, steps.choose(events), columns
     size = lib.ppb_encode_samples(ffi.NULL, *arguments)
     if size < 0:
         return None
     records = np.zeros(size, np.uint8)
-    lib.ppb_encode_samples(pointer("uint8_t", records), *arguments)
+    lib.ppb_encode_samples(bytes_of(records), *arguments)
     return records
 
 

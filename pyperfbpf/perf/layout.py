@@ -17,6 +17,7 @@ from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import BRANCH, Array
 from pyperfbpf.fields.table import REGISTERS
 from pyperfbpf.perf.attr import Attr
+from pyperfbpf.perf.pointers import pointer
 
 BRANCH_HW_INDEX = 1 << 17
 BRANCH_COUNTERS = 1 << 19
@@ -177,8 +178,3 @@ class Steps:
     def choose(self, events: Array | None) -> Any:
         """Where the layout of each sample starts."""
         return ffi.NULL if events is None else pointer("int32_t", self._firsts[events])
-
-
-def pointer(kind: str, array: Array) -> Any:
-    """A contiguous array for C. The pointer keeps it alive, but a struct member set from it does not."""
-    return ffi.from_buffer(f"{kind}[]", array)

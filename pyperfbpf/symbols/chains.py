@@ -10,7 +10,8 @@ from pyperfbpf._native import ffi, lib
 from pyperfbpf.fields.read import times_of
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.perf.attr import Attr
-from pyperfbpf.symbols.spaces import Spaces, pointer
+from pyperfbpf.perf.pointers import pointer
+from pyperfbpf.symbols.spaces import Spaces
 
 HYPERVISOR, KERNEL, USER, FIRST_MARKER = (np.uint64(2**64 - n) for n in (32, 128, 512, 4095))
 #: The kernel's default limit, perf_event_max_stack.

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.fields.store import Array
+from pyperfbpf.perf.pointers import pointer
 from pyperfbpf.perf.sideband import Comm, Fork, Mmap, Sideband
 from pyperfbpf.symbols.files import is_code
 from pyperfbpf.symbols.history import History
@@ -16,11 +16,6 @@ from pyperfbpf.symbols.labels import mend_labels
 from pyperfbpf.symbols.timeline import Timeline
 
 _END_OF_MEMORY = 2**64 - 1
-
-
-def pointer(kind: str, array: Array) -> Any:
-    """An array as C sees it, with elements of a type from stdint.h. It lives as long as the result."""
-    return ffi.from_buffer(f"{kind}[]", np.ascontiguousarray(array, kind.removesuffix("_t")))
 
 
 def groups(keys: Array) -> Iterator[tuple[int, Array]]:

@@ -11,12 +11,13 @@ import numpy as np
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
+from pyperfbpf.perf.pointers import pointer
 from pyperfbpf.symbols import chains, files, jit
 from pyperfbpf.symbols.binary import Binary, Place
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.kernel import kernel_parts
 from pyperfbpf.symbols.sources import Sources
-from pyperfbpf.symbols.spaces import Spaces, code_spaces, groups, pointer
+from pyperfbpf.symbols.spaces import Spaces, code_spaces, groups
 from pyperfbpf.symbols.unwind import unwind
 
 #: struct ppb_site

@@ -11,11 +11,12 @@ from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import UnsupportedError
 from pyperfbpf.fields.store import Array, Ragged, Store
 from pyperfbpf.perf.attr import Attr
+from pyperfbpf.perf.pointers import pointer
 from pyperfbpf.symbols import chains, files, jit
 from pyperfbpf.symbols.binary import LIBDW
 from pyperfbpf.symbols.history import History
 from pyperfbpf.symbols.sources import Sources
-from pyperfbpf.symbols.spaces import code_spaces, pointer
+from pyperfbpf.symbols.spaces import code_spaces
 
 
 class _Architecture(NamedTuple):
