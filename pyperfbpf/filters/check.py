@@ -50,9 +50,11 @@ def _check(
         written = parse(text)
         root = lower(_Checker(scope, values), written)
         build.check_size(root, written.span)
+        return Checked(root, tuple(values.pinned))
     except Fault as fault:
         raise fault.in_text(text) from None
-    return Checked(root, tuple(values.pinned))
+    finally:
+        values.pinned.clear()  # the checker is a cycle, which would hold them until it is collected
 
 
 class _Checker:

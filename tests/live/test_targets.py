@@ -1,6 +1,7 @@
 """Processes and threads that are already running."""
 
 import ctypes
+import gc
 import mmap
 import os
 import signal
@@ -106,7 +107,9 @@ def test_this_process_has_all_its_threads_but_not_the_drain():
 
 
 @pytest.mark.needs("host")
-def test_a_buffer_is_released_at_close():
+def test_a_buffer_is_released_at_close(request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
     memory = fresh_pages(4)
     with pb.Profiler("page-faults", **in_memory(memory)), pytest.raises(BufferError):
         memory.close()
