@@ -58,19 +58,24 @@ def test_stacks_agree_with_perf_script(tmp_path, graph):
         assert ours.stacks.lengths[ours.ids].sum() >= 0.98 * sum(len(stack) for stack in theirs) - len(theirs)
 
 
-@pytest.mark.parametrize("path", [PYTHON, f"/usr/lib/{os.uname().machine}-linux-gnu/libc.so.6"])
-def test_lines_and_inlines_agree_with_addr2line(path):
-    binary, rng = binary_at(path), random.Random(1)
-    entries = binary.symbols.entries[binary.symbols.entries["function"]]
-    addresses = [rng.randrange(entry[0], entry[1]) for entry in rng.sample(entries.tolist(), 300)]
-    theirs = defaultdict(list)
+def addr2line(path, addresses):
+    places = defaultdict(list)
     lines = iter(run("addr2line", "-afie", path, *map(hex, addresses)).splitlines())
     for line in lines:
         if line.startswith("0x"):
             address = int(line, 16)
         else:
             file, _, number = next(lines).split(" (")[0].rpartition(":")
-            theirs[address].append((line, os.path.basename(file), int(number) if number.isdigit() else 0))
+            places[address].append((line, os.path.basename(file), int(number) if number.isdigit() else 0))
+    return places
+
+
+@pytest.mark.parametrize("path", [PYTHON, f"/usr/lib/{os.uname().machine}-linux-gnu/libc.so.6"])
+def test_lines_and_inlines_agree_with_addr2line(path):
+    binary, rng = binary_at(path), random.Random(1)
+    entries = binary.symbols.entries[binary.symbols.entries["function"]]
+    addresses = sorted({rng.randrange(entry[0], entry[1]) for entry in rng.sample(entries.tolist(), 300)})
+    theirs = addr2line(path, addresses)
     ours = dict(zip(addresses, binary.places(np.array(addresses, np.uint64), lines=True), strict=True))
     known = [address for address in addresses if theirs[address][0][2]]
     if len(known) < 200:
