@@ -16,7 +16,7 @@ def load(rows: Ragged, offset: Array | np.uint64, size: int) -> tuple[Array, Mas
     if short.all():
         return np.zeros(len(short), f"u{size}"), short
     data = np.ascontiguousarray(rows.data)
-    at_every_byte = np.ndarray((len(data) - size + 1,), f"<u{size}", data, strides=(1,))
+    at_every_byte: Array = np.ndarray((len(data) - size + 1,), f"<u{size}", data, strides=(1,))
     places = rows.starts + offset.astype(np.int64)
     places[short] = 0
     values = at_every_byte[places]

@@ -158,7 +158,8 @@ def _blank(example: Array | Ragged, length: int) -> Array | Ragged:
 
 def _join(parts: Sequence[Any]) -> Array | Ragged:
     if not isinstance(parts[0], Ragged):
-        return np.concatenate(parts)
+        joined: Array = np.concatenate(parts)
+        return joined
     bases = np.cumsum([0, *(len(part.data) for part in parts[:-1])])
     return Ragged(
         np.concatenate([part.data for part in parts]),

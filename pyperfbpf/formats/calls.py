@@ -88,7 +88,8 @@ def call_tree(calls: Calls, weights: Array, most_nodes: int) -> Tree:
     """Built a level at a time. Whenever there are too many nodes, the lightest go, and all below them."""
     paths, width = calls.paths, len(calls.functions)
     parent, function = np.array([-1]), np.array([-1])
-    total, own = np.array([weights.sum()], np.uint64), np.zeros(1, np.uint64)
+    total: Array = np.array([weights.sum()], np.uint64)
+    own: Array = np.zeros(1, np.uint64)
     rows, nodes = np.arange(len(weights)), np.zeros(len(weights), np.int64)
     depth = pruned = 0
     while len(rows):

@@ -29,7 +29,8 @@ def count_keys(counts: Samples) -> list[str]:
 
 def combine(indices: Iterable[Array], length: int) -> tuple[Array, Array]:
     """Each row's group, where rows agree in every index; and a row from each group."""
-    ids, size = np.zeros(length, np.int64), min(length, 1)
+    ids: Array = np.zeros(length, np.int64)
+    size = min(length, 1)
     for index in indices:
         width = int(index.max(initial=0)) + 1
         ids = ids * width + index

@@ -29,10 +29,11 @@ def count_table(action: Action) -> RawMap:
 def read_counts(table: RawMap, action: Action, counters: Mapping[str, int], blank: Store) -> Store:
     """Largest first; then, if the table filled up, one row for all the rest."""
     key_bytes, value_bytes = table.dump()
-    keys, values = key_bytes.reshape(-1).view(_key_type(action)), value_bytes.reshape(-1).view(_COUNT)
+    keys: Array = key_bytes.reshape(-1).view(_key_type(action))
+    values: Array = value_bytes.reshape(-1).view(_COUNT)
     order = np.argsort(~values["count"], kind="stable")
     keys, values = keys[order], values[order]
-    overflow = np.zeros(len(keys), np.bool_)
+    overflow: Mask = np.zeros(len(keys), np.bool_)
     if counters["overflow_count"]:
         keys, values = (np.append(rows, np.zeros(1, rows.dtype)) for rows in (keys, values))
         overflow = np.append(overflow, True)

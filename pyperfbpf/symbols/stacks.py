@@ -84,7 +84,7 @@ def _resolve(store: Store, rows: Ragged, history: History, lines: bool) -> Stack
         for address, (module, places) in zip(sites["address"].tolist(), named, strict=True)
         for symbol, file, line in places
     ]
-    inlined = np.zeros(len(frames), bool)
+    inlined: Mask = np.zeros(len(frames), bool)
     if len(frames) > len(sites):
         first_frames = np.cumsum([0, *(len(places) for _, places in named)])
         entries, depths = _expand(entries, depths, first_frames)

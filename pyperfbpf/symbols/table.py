@@ -26,7 +26,8 @@ ENTRY = np.dtype([
 
 class SymbolTable:
     def __init__(self, parts: Iterable[tuple[Array, bytes]]) -> None:
-        arrays, self.strings = [np.empty(0, ENTRY)], b""
+        arrays: list[Array] = [np.empty(0, ENTRY)]
+        self.strings = b""
         for entries, strings in parts:
             entries["name"] += len(self.strings)
             arrays.append(entries)

@@ -74,7 +74,7 @@ def _unwind(store: Store, history: History, arch: _Architecture, mask: int) -> t
     c_kernel, _keep_kernel = chains.for_c(chains.rows_of(store, "callchain", np.uint64))
     c_registers, _keep_registers = chains.for_c(registers)
     lengths = np.zeros(store.length, np.int64)
-    words = np.empty(0, np.uint64)
+    words: Array = np.empty(0, np.uint64)
     fields = {
         "spaces": spaces.tree,
         "mappings": ffi.new("struct ppb_unwind_mapping[]", len(spaces.mappings)),

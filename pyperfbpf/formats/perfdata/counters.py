@@ -52,7 +52,7 @@ def expand_readings(samples: Decoded, events: Demultiplexer, offset: int) -> Dec
 
 def _readings(samples: Decoded, events: Demultiplexer) -> tuple[Array, Array, Array]:
     """Each reading's sample, value and counter."""
-    parts = [(np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, np.uint64))]
+    parts: list[tuple[Array, ...]] = [(np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, np.uint64))]
     count, counter = samples.arrays.get(".count"), samples.arrays.get(".counter")
     if isinstance(count, np.ndarray) and isinstance(counter, np.ndarray):
         rows = np.flatnonzero(counter)
@@ -78,6 +78,6 @@ def _differences(values: Array, ids: Array, threads: Array) -> Array:
     same = (ids[1:] == ids[:-1]) & (threads[1:] == threads[:-1])
     steps = values.copy()
     steps[1:] -= values[:-1] * same
-    differences = np.empty_like(steps)
+    differences: Array = np.empty_like(steps)
     differences[order] = steps
     return differences
