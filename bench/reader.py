@@ -1,5 +1,6 @@
 """What the profiling process itself spends: time to start, to read samples and maps, and memory."""
 
+import json
 import select
 import statistics
 import sys
@@ -91,27 +92,21 @@ def start(settings):
 
 def memory(settings):
     """the peak memory of `pyperfbpf record` on a longer run"""
-    output, peaks = settings.scratch / "record.data", []
-    for rounds in (short := max(settings.scaled(128), 1), 10 * short):
-        command = [
-            sys.executable,
-            "-m",
-            "pyperfbpf",
-            "record",
-            "-e",
-            "page-faults",
-            "-c",
-            1,
-            "-d",
-            "-o",
-            output,
-        ]
-        peaks.append(
-            run([*command, "--", native("subject.c"), "faults", 1], text=f"{rounds * PAGES}\n").peak_mib
-        )
-        expect("pyperfbpf record", pb.load(output).stats.seen, rounds * PAGES, 10 * STRAY)
-        output.unlink()
-    yield Row("peak of `record`, 10 times longer", peaks[1], "MiB", peaks[0], "the short run", at_most=1.1)
+    ways = {
+        "record": ["-o", settings.scratch / "record.data"],
+        "record --switch-output": ["-o", settings.scratch / "run.pb.gz", "--switch-output", "250ms"],
+    }
+    rounds = max(settings.scaled(128), 1)
+    for name, flags in ways.items():
+        short, long = (_record_peak(count * PAGES, flags) for count in (rounds, 10 * rounds))
+        yield Row(f"peak of `{name}`, 10 times longer", long, "MiB", short, "the short run", at_most=1.1)
+
+
+def _record_peak(faults, flags):
+    record = [sys.executable, "-m", "pyperfbpf", "record", "-e", "page-faults", "-c", 1, "-d", "--json"]
+    done = run([*record, *flags, "--", native("subject.c"), "faults", 1], text=f"{faults}\n")
+    expect("pyperfbpf record", json.loads(done.output.splitlines()[-1])["stats"]["seen"], faults, 10 * STRAY)
+    return done.peak_mib
 
 
 def flood(settings):
