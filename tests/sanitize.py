@@ -47,6 +47,8 @@ def run(sanitizer, arguments, folder):
     environment = dict.fromkeys(("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"), options)
     environment |= {"PYTHONMALLOC": "malloc", "PYTHONPATH": str(checkout), "PYPERFBPF_TEST_DATA": str(DATA)}
     try:
+        check = f"import pyperfbpf._native as n; assert n.__file__.startswith({str(checkout)!r})"
+        subprocess.run([python, "-c", check], cwd=folder, env=os.environ | environment, check=True)
         status = subprocess.call(
             [python, "-m", "pytest", *arguments], cwd=checkout, env=os.environ | environment
         )

@@ -58,6 +58,8 @@ class Attacher:
         if isinstance(target, Command) and not self.this_program:
             self._command(pid)
             return
+        # Enabling them afterwards would miss the copies that are being made just then.
+        self.events.set_enabled(self.plan.conditions.contested)
         if isinstance(target, Command | Process):
             self._process(pid)
         elif isinstance(target, Thread):
@@ -69,8 +71,6 @@ class Attacher:
         if self.events.first_sampler() is None and not isinstance(target, Named):
             raise TargetError(f"none of the CPUs asked for can sample {printable(self.plan.event.name)}.")
         self.events.set_enabled(True)
-        if self.plan.conditions.contested:
-            self.events.set_enabled(True)  # for a copy that was being made, from a disabled event, just then
 
     def _command(self, pid: int) -> None:
         assert self.place.child
@@ -149,8 +149,6 @@ class Attacher:
 
         def found(pid: int) -> None:
             self._threads(pid, Flag.INHERIT | Flag.INHERIT_THREAD | Flag.REMOVE_ON_EXEC, children=False)
-            with self.events.lock:
-                self.events.set_enabled(self.events.enabled, [pid])
 
         def gone(pid: int) -> None:
             self.events.close_group(pid)

@@ -6,7 +6,7 @@ import errno
 import os
 import resource
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from pyperfbpf.filters.kernel.program import Route
@@ -27,7 +27,7 @@ class _Group:
 
 
 class Descriptors:
-    """Events are opened disabled, in groups that can be closed apart. Any thread may call this."""
+    """Events are opened in groups that can be closed apart, and start as `enabled` says. Any thread may call this."""
 
     def __init__(self, plan: Plan, rings: Rings, program_fd: int) -> None:
         self._plan, self._rings, self._program_fd = plan, rings, program_fd
@@ -50,6 +50,9 @@ class Descriptors:
                         syscall.set_bpf(fd, self._program_fd)
                         # An event that writes no samples still needs a ring, to say that it was throttled.
                         syscall.set_output(fd, (self._rings.samples if plain else self._rings.sideband)[cpu])
+                        for member in (fd, leader) if self.enabled else ():
+                            if member >= 0:
+                                syscall.enable(member)
             except ProcessLookupError:
                 return False
         return True
@@ -74,11 +77,14 @@ class Descriptors:
         syscall.set_output(fd, ring)  # one with no ring always reports a hang-up
         return fd
 
-    def set_enabled(self, enabled: bool, keys: Sequence[Hashable] | None = None) -> None:
-        """Side-band events stay on, so that names are still right after a pause."""
+    def set_enabled(self, enabled: bool) -> None:
+        """Side-band events stay on, so that names are still right after a pause.
+
+        A copy that an inherited event is making just then keeps the old state, and hands it on.
+        """
         with self.lock:
             self.enabled = enabled
-            for group in self._groups.values() if keys is None else filter(None, map(self._groups.get, keys)):
+            for group in self._groups.values():
                 for fd in (*group.samplers, *group.leaders):
                     (syscall.enable if enabled else syscall.disable)(fd)
 

@@ -142,15 +142,11 @@ class Session:
         if not self.running and not self.drain.flush().ended:
             self.running = True
             self.drain.set_paused(False)
-            self._events.set_enabled(True)
+            self._switch(True)
 
     def pause(self) -> None:
         if self.running:
-            self._events.set_enabled(False)
-            await_handlers()
-            self._events.set_enabled(
-                False
-            )  # for a copy that was being made, from an enabled event, just then
+            self._switch(False)
             self.running = False
             self.drain.set_paused(True)
 
@@ -226,6 +222,12 @@ class Session:
         if self._pump:
             self._pump.close()
         self._stack.close()
+
+    def _switch(self, enabled: bool) -> None:
+        """The second time is for the copies that were being made during the first."""
+        self._events.set_enabled(enabled)
+        await_handlers()
+        self._events.set_enabled(enabled)
 
     def _write(self) -> Batch:
         assert self._sink
