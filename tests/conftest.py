@@ -40,7 +40,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_pyfunc_call(pyfuncitem):
     if not _unmet(pyfuncitem, refused=True):
         return (yield)
-    with pytest.raises(UnsupportedError, match=r"Linux \d+\.\d+|x86-64"):  # it says where the feature is
+    with pytest.raises(UnsupportedError, match=r"Linux \d+\.\d+|x86-64|arm64"):  # what is in the way
         yield
     pyfuncitem.user_properties.append(("refused", True))
     return True

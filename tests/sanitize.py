@@ -21,7 +21,17 @@ RUNS = {
     "address,undefined": ["tests/symbols", "tests/formats", "tests/samples", "tests/bpf", "tests/live"],
     "thread": ["tests/live/test_profiler.py", "tests/live/test_record.py", "tests/live/test_named.py"],
 }
-MAIN = "#include <Python.h>\nint main(int argc, char **argv) { return Py_BytesMain(argc, argv); }"
+MAIN = """
+#include <Python.h>
+#include <dlfcn.h>
+
+void *__interceptor_dlopen(const char *path, int flags);
+
+/* capstone asks for RTLD_DEEPBIND, which the sanitizers refuse. */
+void *dlopen(const char *path, int flags) { return __interceptor_dlopen(path, flags & ~RTLD_DEEPBIND); }
+
+int main(int argc, char **argv) { return Py_BytesMain(argc, argv); }
+"""
 
 
 def build_interpreter(flags, path):
