@@ -74,8 +74,8 @@ int ppb_gate_fork(__u64 *arguments)
 }
 
 /*
- * Python runs the rest by hand. This one returns the calling thread's ticket, or 0 if memory is short. Tickets go
- * round the slots in turn, so no two callers, even in different processes, look at one slot at the same time.
+ * Python runs this by hand. It returns the calling thread's ticket, or 0 if memory is short. Tickets go round the
+ * slots in turn, so no two callers, even in different processes, look at one slot at the same time.
  */
 SEC("raw_tp")
 int ppb_gate_ticket(void)
@@ -94,16 +94,73 @@ int ppb_gate_ticket(void)
 	return mine->ticket;
 }
 
-SEC("raw_tp")
-int ppb_gate_up(void)
+/* The thread that has each byte of a gate's `held`, or 0. Only that thread gives it back. */
+__u64 owners[PPB__GATE_PLACES];
+
+struct search {
+	struct ppb__gate_state *state;
+	__u64 tid;
+	__u64 found; /* the place + 1 */
+};
+
+static long find_own(__u64 place, struct search *search)
 {
-	ppb_gate_open();
+	if (place < PPB__GATE_PLACES && owners[place] == search->tid)
+		search->found = place + 1;
+	return search->found != 0;
+}
+
+/* The lowest free place is taken, because a sample at a closed gate reads all up to the highest. */
+static long take_free(__u64 place, struct search *search)
+{
+	if (place >= PPB__GATE_PLACES)
+		return 1;
+	__sync_val_compare_and_swap(&search->state->places, place, place + 1);
+	__sync_val_compare_and_swap(&owners[place], 0, search->tid);
+	return find_own(place, search);
+}
+
+/* Python runs this by hand too. It returns the calling thread's place + 1, or 0 if all are taken. */
+SEC("raw_tp")
+int ppb_gate_place(void)
+{
+	struct search search = {ppb__gate_at(&ppb_gate_state, 0), (__u32)bpf_get_current_pid_tgid(), 0};
+
+	if (!search.state)
+		return 0;
+	bpf_loop(search.state->places, find_own, &search, 0);
+	if (!search.found)
+		bpf_loop(PPB__GATE_PLACES, take_free, &search, 0);
+	return search.found;
+}
+
+static long give_back(__u64 place, struct search *search)
+{
+	if (place >= PPB__GATE_PLACES || owners[place] != search->tid)
+		return 0;
+	((__u8 *)search->state->held)[place] = 0;
+	__sync_lock_test_and_set(&owners[place], 0); /* a barrier too: the next owner's store comes after ours */
+	return 1;
+}
+
+static __always_inline int end_hold(__u32 tid)
+{
+	struct search search = {ppb__gate_at(&ppb_gate_state, 0), tid, 0};
+
+	if (search.state)
+		bpf_loop(search.state->places, give_back, &search, 0);
 	return 0;
 }
 
-SEC("raw_tp")
-int ppb_gate_down(void)
+SEC("raw_tp/sched_process_exit")
+int ppb_gate_exit(void)
 {
-	ppb_gate_close();
-	return 0;
+	return end_hold(bpf_get_current_pid_tgid());
+}
+
+/* A thread that calls exec takes its process's id. The second argument is the one that it had. */
+SEC("raw_tp/sched_process_exec")
+int ppb_gate_exec(__u64 *arguments)
+{
+	return end_hold(arguments[1]);
 }

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.errors import UsageError
-from pyperfbpf.live.gate_flags import CLOSED, SCOPES, Flags, Forward
+from pyperfbpf.live.gate_flags import CLOSED, SCOPES, Flags, Forward, Hold
 from pyperfbpf.live.gate_sites import between_sites, inside_sites
 from pyperfbpf.live.uprobes import Uprobes
 
@@ -49,8 +49,9 @@ class Gate(threading.local):
     )
 
     def __init__(self, scope: str = "thread") -> None:
+        self._hold = Hold(self)
         self._enter: Callable[[], object] = self._first_enter
-        self._leave: Callable[[object, object, object], None] = self._first_leave
+        self._leave = self._hold.leave
         if hasattr(self, "_scope"):
             return
         if not isinstance(scope, str) or scope.strip().lower() not in SCOPES:
@@ -61,7 +62,7 @@ class Gate(threading.local):
         self._bpf = BpfObject(_OBJECT)
         self._release = weakref.finalize(self, self._bpf.close)
         self._release.atexit = False
-        self._flags: Flags | None = Flags(self._bpf, self._scope, self)
+        self._flags: Flags | None = Flags(self._bpf, self._scope)
         self._uprobes = Uprobes()
         self._lock = threading.Lock()
         self._users = 0
@@ -131,14 +132,10 @@ class Gate(threading.local):
                 "`with` cannot open a gate for a CPU, because the thread may move to another. "
                 "Use scope='thread', or call ppb_gate_open() from a BPF program."
             )
-        self._hold = hold = self._flags.hold()
-        self._enter, self._leave = hold.enter, hold.leave
-        return hold.enter()
-
-    def _first_leave(self, kind: object, error: object, traceback: object) -> None:
-        """`with` looks this up before it enters."""
-        if hasattr(self, "_hold"):
-            self._hold.leave(kind, error, traceback)
+        if self._enter == self._first_enter:
+            self._flags.connect(self._hold)
+            self._enter = self._hold.enter
+        return self._enter()
 
     @contextlib.contextmanager
     def _attach(self, place: Place) -> Iterator[None]:

@@ -130,8 +130,8 @@ def test_a_thread_that_exits_inside_leaves_nothing_to_the_next_with_its_id():
 def test_slots_are_reused_but_not_while_their_threads_live():
     gate = pb.Gate()
     with exactly(gate) as pages, gate:
-        elsewhere(gate.__enter__)
-        gate._flags._state.cast("I")[3] += gate_flags._SLOTS - 2  # as if that many threads had come and gone
+        elsewhere(lambda: gate.__enter__())
+        gate._flags._state.cast("I")[3] += gate_flags._THREADS - 2  # as if that many had come and gone
 
         def visit():
             pages.outside()

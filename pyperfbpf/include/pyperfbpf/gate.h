@@ -12,17 +12,20 @@
 #endif
 
 enum { PPB__GATE_THREAD, PPB__GATE_CPU, PPB__GATE_ALL };
+enum { PPB__GATE_PLACES = 16384 };
 
 /* This and the next are laid out for Python too, in live/gate_flags.py. */
 struct ppb__gate_state {
 	__u32 scope;
 	__u32 epoch; /* changes when the last probe goes: nothing would close what the probes had opened */
-	__u32 held; /* by `with gate:`, for everyone */
+	__u32 places; /* how many bytes of `held` have ever been given out */
 	__u32 tickets;
 	__u64 depth;
+	/* By `with gate:`, for everyone. Each thread has its own byte, so that its exit can undo its hold alone. */
+	__u64 held[PPB__GATE_PLACES / 8];
 };
 
-/* Python cannot map a task's storage, so a thread that uses `with gate:` gets one of these. */
+/* Python cannot map a task's storage, so a thread that uses `with gate:` for itself gets one of these. */
 struct ppb__gate_slot {
 	__u32 held;
 	__u32 ticket;
@@ -167,6 +170,18 @@ static __always_inline __u64 ppb__gate_user_sp(struct bpf_perf_event_data *ctx)
 	return ((struct pt_regs___ppb *)bpf_task_pt_regs((void *)ppb__task()))->sp;
 }
 
+static __always_inline bool ppb__gate_held(struct ppb__gate_state *state)
+{
+#pragma clang loop unroll(disable)
+	for (__u64 place = 0; place < PPB__GATE_PLACES && place < *(volatile __u32 *)&state->places; place += 64) {
+		__u64 *word = &state->held[place / 8];
+
+		if (word[0] | word[1] | word[2] | word[3] | word[4] | word[5] | word[6] | word[7])
+			return true;
+	}
+	return false;
+}
+
 /* Whether the gate lets this sample through. */
 static __always_inline bool ppb_gate_is_open(struct bpf_perf_event_data *ctx)
 {
@@ -178,7 +193,7 @@ static __always_inline bool ppb_gate_is_open(struct bpf_perf_event_data *ctx)
 	if (!state)
 		return false;
 	if (state->scope == PPB__GATE_ALL)
-		return state->held || state->depth;
+		return state->depth || ppb__gate_held(state);
 	if (state->scope == PPB__GATE_CPU) {
 		depth = ppb__gate_at(&ppb_gate_cpus, 0);
 		return depth && *depth;
