@@ -10,7 +10,7 @@ from bench.results import Row, expect
 from bench.turns import DEPTH, KEPT, PAGES, subjects
 from tests.peers import perf
 
-_REPEATS = 3
+_REPEATS = 5
 _LINEAR = 13  # the most that 10 times the samples may multiply the time by
 
 
@@ -19,10 +19,9 @@ def load(settings):
     results = []
     for rounds in _sizes(settings, 5_000_000):
         path, kept = _record(settings, rounds)
-        where = f"addr in {kept.start}..{kept.stop}"
-        results.append(_ours("where", path, where, samples=rounds * KEPT))
-    (tenth, _), (seconds, peak) = results
-    script = run([perf(), "script", "-i", path, "-F", "ip,addr"], stdout=subprocess.DEVNULL).seconds
+        ours = ["where", path, f"addr in {kept.start}..{kept.stop}"]
+        results.append(_in_turns(ours, ["-i", path, "-F", "ip,addr"], samples=rounds * KEPT))
+    (tenth, _, _), (seconds, script, peak) = results
     what = f"loading and filtering {rounds * PAGES / 1e6:.2g} M samples"
     yield Row(what, seconds, "s", script, "perf script -F ip,addr", times_less=20)
     yield Row("its peak memory", peak, "MiB", path.stat().st_size / 2**20, "the file", at_most=2.5)
@@ -34,14 +33,14 @@ def fold(settings):
     results, folded = [], settings.scratch / "stacks.folded"
     for rounds in _sizes(settings, 1_000_000):
         path, _ = _record(settings, rounds, "-g", depth=DEPTH)
-        results.append(_ours("fold", path, folded, samples=rounds * PAGES, slack=STRAY)[0])
+        results.append(_in_turns(["fold", path, folded], ["-i", path], samples=rounds * PAGES, slack=STRAY))
         lines = [line.rpartition(" ") for line in folded.read_text().splitlines()]
         expect("the folded text", sum(int(n) for stack, _, n in lines if "touch" in stack), rounds * PAGES)
-    script = run([perf(), "script", "-i", path], stdout=subprocess.DEVNULL).seconds
+    (tenth, _, _), (seconds, script, _) = results
     yield Row(
-        f"folding {rounds * PAGES / 1e6:.2g} M stacks", results[1], "s", script, "perf script", times_less=10
+        f"folding {rounds * PAGES / 1e6:.2g} M stacks", seconds, "s", script, "perf script", times_less=10
     )
-    yield Row("its growth", results[1], "s", results[0], "a tenth of the stacks", at_most=_LINEAR)
+    yield Row("its growth", seconds, "s", tenth, "a tenth of the stacks", at_most=_LINEAR)
 
 
 def _sizes(settings, samples):
@@ -61,10 +60,12 @@ def _record(settings, rounds, *flags, depth=1):
     return path, subject.kept
 
 
-def _ours(*arguments, samples, slack=0):
-    """(seconds, peak MiB)"""
-    runs = [run([sys.executable, PROGRAMS / "on_file.py", *arguments]) for _ in range(_REPEATS)]
-    expect("pyperfbpf", int(runs[0].output.split()[0]), samples, slack)
-    return statistics.median(float(done.output.split()[1]) for done in runs), max(
-        done.peak_mib for done in runs
-    )
+def _in_turns(ours, theirs, *, samples, slack=0):
+    """(our seconds, the seconds of `perf script`, our peak MiB)"""
+    runs, scripts = [], []
+    for _ in range(_REPEATS):
+        runs.append(run([sys.executable, PROGRAMS / "on_file.py", *ours]))
+        expect("pyperfbpf", int(runs[-1].output.split()[0]), samples, slack)
+        scripts.append(run([perf(), "script", *theirs], stdout=subprocess.DEVNULL).seconds)
+    seconds = statistics.median(float(done.output.split()[1]) for done in runs)
+    return seconds, statistics.median(scripts), max(done.peak_mib for done in runs)

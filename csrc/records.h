@@ -29,6 +29,8 @@ struct ppb_column {
 	uint32_t width;
 };
 
+enum { PPB_SCAN_WORDS = 16 };
+
 struct ppb_scan {
 	int64_t *starts, *sizes; /* of the samples */
 	int64_t *others;         /* where the other records start, but for perf's FINISHED_ROUND */
@@ -36,6 +38,9 @@ struct ppb_scan {
 	int64_t sample_count, other_count;
 	int64_t end;  /* of the last whole record that was taken */
 	bool corrupt; /* the record at `end` has an impossible size */
+	/* What ppb_compare_samples would find in as many words as every sample has, up to PPB_SCAN_WORDS. */
+	int64_t words;
+	uint64_t differences[PPB_SCAN_WORDS];
 };
 
 /* Indexes whole records from `scan->end` on, until they run out or an array is full. */

@@ -38,12 +38,14 @@ class Numbers(NamedTuple):
     unknown: Mask | None
 
 
-def matches(condition: tree.Condition, store: Store, history: History) -> Mask:
-    """The samples for which a condition is true."""
-    kept = np.empty(store.length, np.bool_)
+def matches(condition: tree.Condition, store: Store, history: History) -> Array:
+    """The indices of the samples for which a condition is true."""
+    kept, count = np.empty(store.length, np.intp), 0  # what stays untouched costs nothing
     for rows, chunk in _chunks(condition, store, history):
-        kept[rows] = chunk.condition(condition).true
-    return kept
+        found = np.flatnonzero(np.broadcast_to(chunk.condition(condition).true, len(kept[rows])))
+        np.add(found, rows.start, out=kept[count : count + len(found)])
+        count += len(found)
+    return kept[:count]
 
 
 def compute(value: tree.Value, store: Store, history: History) -> Numbers:

@@ -29,6 +29,7 @@ class Spans(NamedTuple):
 
     starts: Array
     sizes: Array
+    differences: bytes = b""  # the bits in which any differs from the first, as far as that is known
 
 
 class Index(NamedTuple):
@@ -46,6 +47,9 @@ class Decoded(NamedTuple):
     absent: dict[str, Mask]
 
 
+#: The scratch that `scan` needs for each byte of its buffer.
+SCRATCH = 3
+
 #: Gives zeroed room for so many values of the named array.
 Allocator = Callable[[str, int], Array]
 
@@ -54,17 +58,18 @@ def zeroes(name: str, count: int) -> Array:
     return np.zeros(count, dtype_of(name))
 
 
-def scan(buffer: Any) -> Index:
-    """Finds the whole records at the start of a buffer."""
+def scan(buffer: Any, scratch: Any = None) -> Index:
+    """Finds the whole records at the start of a buffer. The index is put in `scratch`, if there is one."""
     records = bytes_of(buffer)
     capacity = len(records) // 8  # the smallest record; pages that are not needed are never touched
     # One block, because glibc then keeps that much freed memory for the next batch instead of unmapping it.
-    starts, sizes, others = np.empty((3, capacity), np.int64)
+    starts, sizes, others = np.ndarray((3, capacity), np.int64, scratch)
     found = ffi.new(
         "struct ppb_scan *", [*(pointer("int64_t", a) for a in (starts, sizes, others)), capacity]
     )
     lib.ppb_scan_records(records, len(records), found)
-    samples = Spans(starts[: found.sample_count], sizes[: found.sample_count])
+    differences = ffi.buffer(found.differences)[: 8 * found.words]
+    samples = Spans(starts[: found.sample_count], sizes[: found.sample_count], differences)
     return Index(samples, others[: found.other_count].tolist(), found.end, found.corrupt)
 
 
@@ -87,13 +92,13 @@ class Decoder:
         """
         count = len(samples.starts)
         records = bytes_of(buffer)
-        spans = [pointer("int64_t", array) for array in samples]
-        numbers, contents, same = {}, {}, self._same(records, *spans)
+        spans = pointer("int64_t", samples.starts), pointer("int64_t", samples.sizes)
+        numbers, contents, same = {}, {}, self._same(records, *spans, samples.differences)
         columns = ffi.new("struct ppb_column[]", len(self._steps.names))
         for name, column in zip(self._steps.names, columns, strict=True):
             if name in RAGGED:
                 contents[name] = Spans(np.zeros(count, np.int64), np.zeros(count, np.int64))
-                column.starts, column.lengths = (pointer("int64_t", array) for array in contents[name])
+                column.starts, column.lengths = (pointer("int64_t", array) for array in contents[name][:2])
             elif name in same:
                 numbers[name] = uniform(same[name], dtype_of(name), count)
             else:
@@ -116,13 +121,22 @@ class Decoder:
                 decoded.absent[name] = lacking[events] | decoded.absent.get(name, False)
         return decoded
 
-    def _same(self, records: Any, starts: Any, sizes: Any) -> dict[str, bytes]:
+    def constants(self, buffer: Any, samples: Spans) -> dict[str, bytes]:
+        """The leading numbers that are the same in all the samples."""
+        spans = pointer("int64_t", samples.starts), pointer("int64_t", samples.sizes)
+        return self._same(bytes_of(buffer), *spans, samples.differences)
+
+    def _same(self, records: Any, starts: Any, sizes: Any, differences: bytes) -> dict[str, bytes]:
         """Comparing samples costs less than decoding them, and an id, a pid or a CPU often never changes."""
         words = self._prefix_size // 8
-        found = ffi.new("uint64_t[]", words)
-        if not len(starts) or not lib.ppb_compare_samples(records, starts, sizes, len(starts), words, found):
+        if not len(starts):
             return {}
-        first, differences = ffi.buffer(records + starts[0], 8 * words), ffi.buffer(found)
+        if len(differences) < 8 * words:
+            found = ffi.new("uint64_t[]", words)
+            if not lib.ppb_compare_samples(records, starts, sizes, len(starts), words, found):
+                return {}
+            differences = ffi.buffer(found)[:]
+        first = ffi.buffer(records + starts[0], 8 * words)
         return {name: first[place] for name, place in self._prefix.items() if not any(differences[place])}
 
 
@@ -156,7 +170,8 @@ def _gather(buffer: Any, spans: Spans, dtype: np.dtype[Any]) -> Ragged:
     data = np.empty(int(lengths.sum()), dtype)
     lib.ppb_gather(
         bytes_of(buffer),
-        *(pointer("int64_t", array) for array in spans),
+        pointer("int64_t", spans.starts),
+        pointer("int64_t", spans.sizes),
         len(lengths),
         bytes_of(data),
     )

@@ -55,7 +55,7 @@ class Samples:
     def where(self, expr: str, params: Mapping[str, object] | None = None) -> Samples:
         """The samples for which a filter is true, in the same order. The language is the kernel filter's."""
         checked = check_filter(expr, params, scope_of(self._store, self._history, buffers=bool(params)))
-        kept = np.flatnonzero(matches(checked.tree, self._store, self._history))
+        kept = matches(checked.tree, self._store, self._history)
         return Samples(self._store.take(kept), self._columns, self._history)
 
     def top(self, by: str, n: int | None = None, weight: str | None = "period") -> list[tuple[Any, int]]:

@@ -99,6 +99,20 @@ static void check(int step, const uint8_t *records, const struct ppb_column *got
 	free(gathered);
 }
 
+static void check_scanned_differences(const uint8_t *records, const struct ppb_scan *scan)
+{
+	uint8_t wanted[sizeof(scan->differences)] = {0};
+	int64_t words = PPB_SCAN_WORDS;
+
+	for (int64_t row = 0; row < scan->sample_count; row++) {
+		if (scan->sizes[row] / 8 < words)
+			words = scan->sizes[row] / 8;
+		for (int at = 0; at < 8 * words; at++)
+			wanted[at] |= records[scan->starts[row] + at] ^ records[scan->starts[0] + at];
+	}
+	assert(scan->words == words && !memcmp(scan->differences, wanted, 8 * words));
+}
+
 /* Against the obvious way to do each, on whatever the records are. */
 static void check_shortcuts(const uint8_t *records, int64_t size, const struct ppb_scan *scan)
 {
@@ -115,6 +129,7 @@ static void check_shortcuts(const uint8_t *records, int64_t size, const struct p
 	}
 	assert(ppb_compare_samples(records, scan->starts, scan->sizes, rows, words, found) == long_enough);
 	assert(!long_enough || !memcmp(found, wanted, sizeof(found)));
+	check_scanned_differences(records, scan);
 	if (!rows || size % scan->sizes[0])
 		return;
 

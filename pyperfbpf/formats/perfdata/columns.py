@@ -7,22 +7,25 @@ from typing import Any
 import numpy as np
 
 from pyperfbpf.fields.store import Array, Mask, Ragged, is_uniform, uniform
+from pyperfbpf.formats.perfdata.prefault import Helper, Zeroes
 from pyperfbpf.perf.decode import Decoded, zeroes
 
 _MAX_FORESIGHT = 1024
 
 
 class _Growing:
-    """An array that is 0 where nothing was put. Spare room is never touched, so it costs nothing."""
+    """An array that is 0 where nothing was put. Spare room costs nothing until it is touched."""
 
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self._array = np.zeros(0, dtype)
+    def __init__(self, dtype: np.dtype[Any], helper: Helper) -> None:
+        self._memory, self._helper = Zeroes(0, dtype, helper), helper
+        self._array = self._memory.array
         self.length = 0
 
     def room(self, start: int, count: int, foresight: float) -> Array:
         if start + count > len(self._array):
-            self._reserve(int((start + count) * foresight))
+            self._reserve(int((start + count) * foresight), self._array[: self.length])
         self.length = start + count
+        self._memory.reach(self.length)
         return self._array[start : self.length]
 
     def put(self, start: int, values: Array, foresight: float) -> None:
@@ -30,23 +33,20 @@ class _Growing:
 
     def finish(self, length: int) -> Array:
         if length > len(self._array):
-            self._reserve(length)
+            self._reserve(length, self._array[: self.length])
         return self._array[:length]
 
-    def _reserve(self, size: int) -> None:
-        larger = np.zeros(size, self._array.dtype)
-        larger[: self.length] = self._array[: self.length]
-        self._array = larger
+    def _reserve(self, size: int, so_far: Array) -> None:
+        self._memory = Zeroes(size, so_far.dtype, self._helper)
+        self._array = self._memory.array
+        self._array[: self.length] = so_far
 
 
 class _Thrifty(_Growing):
-    """Holds only one value for as long as it is given uniform arrays of that value.
+    """Holds only one value for as long as it is given uniform arrays of that value."""
 
-    Touching fresh memory is most of what loading costs.
-    """
-
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        super().__init__(dtype)
+    def __init__(self, dtype: np.dtype[Any], helper: Helper) -> None:
+        super().__init__(dtype, helper)
         self._only: bytes | None = bytes(dtype.itemsize)
 
     def room(self, start: int, count: int, foresight: float) -> Array:
@@ -69,8 +69,8 @@ class _Thrifty(_Growing):
 
     def _spread(self, length: int, foresight: float) -> None:
         if self._only is not None:
-            self._array = np.zeros(int(length * foresight), self._array.dtype)
-            self._array[: self.length], self._only = uniform(self._only, self._array.dtype, self.length), None
+            self._reserve(int(length * foresight), uniform(self._only, self._array.dtype, self.length))
+            self._only = None
 
 
 class Columns:
@@ -79,6 +79,7 @@ class Columns:
     def __init__(self) -> None:
         self.length = 0
         self._foresight = 2.0  # how many times its present size an array is expected to reach
+        self._helper = Helper()
         self._values: dict[str, _Growing] = {}
         self._places: dict[str, tuple[_Growing, _Growing]] = {}  # the starts and lengths of ragged arrays
         self._absent: dict[str, _Growing] = {}
@@ -125,14 +126,18 @@ class Columns:
         self._values, self._places, self._absent = {}, {}, {}
         return Decoded(self.length, arrays, absent)
 
+    def close(self) -> None:
+        self._helper.close()
+
     def _begin(self, name: str, example: Array | Ragged, foresight: float) -> None:
-        self._values[name] = (
-            _Growing(example.data.dtype) if isinstance(example, Ragged) else _Thrifty(example.dtype)
-        )
+        helper, place = self._helper, np.dtype(np.int64)
         if isinstance(example, Ragged):
-            self._places[name] = _Growing(np.dtype(np.int64)), _Growing(np.dtype(np.int64))
+            self._values[name] = _Growing(example.data.dtype, helper)
+            self._places[name] = _Growing(place, helper), _Growing(place, helper)
+        else:
+            self._values[name] = _Thrifty(example.dtype, helper)
         self._mark(name, 0, np.ones(self.length, np.bool_), foresight)
 
     def _mark(self, name: str, start: int, mask: Mask, foresight: float) -> None:
         if mask.any():
-            self._absent.setdefault(name, _Growing(mask.dtype)).put(start, mask, foresight)
+            self._absent.setdefault(name, _Growing(mask.dtype, self._helper)).put(start, mask, foresight)

@@ -51,6 +51,9 @@ class Contents:
         self._events.append(EventInfo("", attr, ids))
         self._demultiplexer = None
 
+    def close(self) -> None:
+        self._columns.close()
+
     def consume(self, buffer: memoryview, index: Index, offset: int) -> None:
         self._consume(buffer, index, offset, compressed=False)
 

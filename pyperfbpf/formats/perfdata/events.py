@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -77,6 +76,7 @@ class Demultiplexer:
         self._ids = np.array(sorted(by_id), np.uint64)
         self._owners = np.array([by_id[one] for one in sorted(by_id)], np.uint16)
         self._periods = np.array([fixed_period(attr) for attr in self.attrs], np.uint64)
+        self._id_decoder = _id_decoder(self.attrs[0].sample_type)
         self._mixed = Decoder(self.layouts)
         self._alone = {layout: Decoder([layout]) for layout in set(self.layouts)}
 
@@ -121,17 +121,15 @@ class Demultiplexer:
         return self._owners[places], self._ids[places] == ids
 
     def _events(self, buffer: memoryview, samples: Spans) -> Array:
-        bits = self.attrs[0].sample_type
-        if not bits & (Sample.IDENTIFIER | Sample.ID):
+        if not self._id_decoder:
             raise BadRecord("does not say to which of several events it belongs", int(samples.starts[0]))
-        before = 0 if bits & Sample.IDENTIFIER else (bits & _BEFORE_ID).bit_count()
-        ids = _id_decoder(before).locate(buffer, samples)[0]["id"]
-        events, known = self.owners(ids[:1] if is_uniform(ids) else ids)
+        only = self._id_decoder.constants(buffer, samples).get("id")
+        ids = np.frombuffer(only, np.uint64) if only else self._id_decoder.locate(buffer, samples)[0]["id"]
+        events, known = self.owners(ids)
         if not known.all():
             raise BadRecord("is a sample of no event in the file", int(samples.starts[known.argmin()]))
-        return (
-            uniform(events[:1].tobytes(), events.dtype, len(ids)) if (events == events[0]).all() else events
-        )
+        same = only or (events == events[0]).all()
+        return uniform(events[:1].tobytes(), events.dtype, len(samples.starts)) if same else events
 
 
 def _share_branch_counters(attrs: list[Attr], groups: Sequence[slice]) -> None:
@@ -146,8 +144,10 @@ def _share_branch_counters(attrs: list[Attr], groups: Sequence[slice]) -> None:
             )
 
 
-@cache
-def _id_decoder(words_before: int) -> Decoder:
+def _id_decoder(bits: int) -> Decoder | None:
+    if not bits & (Sample.IDENTIFIER | Sample.ID):
+        return None
+    words_before = 0 if bits & Sample.IDENTIFIER else (bits & _BEFORE_ID).bit_count()
     return Decoder([(skip(8 + 8 * words_before), number("id"))])
 
 

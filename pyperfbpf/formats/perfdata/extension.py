@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -57,6 +56,8 @@ class Description:
     recorded: float | None  # when, if that was before this file was written
 
     def pack(self) -> bytes:
+        import json
+
         return json.dumps(vars(self)).encode()
 
 
@@ -93,6 +94,8 @@ def read_extension(parts: Parts) -> tuple[Description, Outcome] | None:
     _, _, flags, offset, size, returncode, *counts = BLOCK.unpack(block.data)
     stats: dict[str, Any] = {n: None if c == _UNKNOWN else c for n, c in zip(_STATS, counts, strict=True)}
     text = parts.read(Section(offset, size), "the extension's description").data
+    import json
+
     try:
         found = json.loads(text)
         description = Description(**{name: found[name] for name in Description.__dataclass_fields__})

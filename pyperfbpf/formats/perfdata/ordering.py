@@ -9,6 +9,7 @@ import numpy as np
 from pyperfbpf.fields.store import Array, Ragged, is_uniform
 from pyperfbpf.perf.decode import Decoded
 
+_BLOCK = 1 << 18  # samples compared at a time, so that the answers need no fresh memory
 _SHORT_RUN = 2048  # below this on average, looking at each run costs more than it saves
 
 
@@ -30,12 +31,18 @@ def sort_by_time(samples: Decoded) -> None:
                 part[:] = np.take(part, order, out=scratch[: part.nbytes].view(part.dtype), mode="clip")
 
 
+def _descents(time: Array) -> Array:
+    """Where a sample is earlier than the one before it."""
+    blocks = ((at, time[at : at + _BLOCK + 1]) for at in range(0, max(len(time), 1), _BLOCK))
+    return np.concatenate([np.flatnonzero(block[1:] < block[:-1]) + (at + 1) for at, block in blocks])
+
+
 def tangles(time: Array) -> Iterator[slice]:
     """Spans that can each be sorted alone, and outside which every sample is already in its place.
 
     A sample is in its place if none before it is later and none after it is earlier.
     """
-    starts = np.flatnonzero(time[1:] < time[:-1]) + 1
+    starts = _descents(time)
     if not len(starts):
         return
     if len(starts) * _SHORT_RUN > len(time):

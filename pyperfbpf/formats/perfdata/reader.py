@@ -8,8 +8,9 @@ import stat
 import sys
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from pyperfbpf.errors import FormatError, notice, printable
 from pyperfbpf.fields.store import Store
@@ -28,8 +29,7 @@ from pyperfbpf.symbols.history import History
 _FIRST_COLUMNS = ("ip", "pid", "tid", "time", "cpu", "period", "event")
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(NamedTuple):
     store: Store
     columns: list[str]
     history: History
@@ -70,6 +70,7 @@ class _Reader:
         self._end = 0
 
     def read(self, path: str, stdin: bool, stack: ExitStack) -> None:
+        stack.callback(self._contents.close)
         folder = not stdin and os.path.isdir(path)  # from `perf record --threads` or `--kcore`
         if folder and not Path(path, "data").is_file():
             raise FormatError("it is a folder, and not one that `perf record` made")

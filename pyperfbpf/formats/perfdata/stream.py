@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+import mmap
+from collections.abc import Callable
 
 import numpy as np
 
 from pyperfbpf.errors import FormatError
-from pyperfbpf.perf.decode import BadRecord, Index, scan
+from pyperfbpf.perf.decode import SCRATCH, BadRecord, Index, scan
 
 CHUNK = 4 << 20
 #: Compressed records may grow to this many times their size, beyond the allowance.
@@ -18,7 +18,6 @@ _ALLOWANCE = 64 << 20
 _SIP = 1024  # compressed bytes at a time, which zstd cannot turn into more than 32 MiB
 
 Consumer = Callable[[memoryview, Index, int], None]
-_Run = tuple[memoryview, Index]
 
 
 class RecordStream:
@@ -33,11 +32,22 @@ class RecordStream:
 
     def read_from(self, file: io.BufferedIOBase, size: int | None) -> None:
         """Takes `size` bytes, or all that there are."""
-        runs = _read_runs(file, size)
-        # Only a file has a size, and a thread that waited for a pipe could not be interrupted.
-        with closing(_one_ahead(runs) if size and size > 2 * CHUNK else runs) as each:
-            for buffer, index in each:
-                self._hand_over(buffer, index)
+        rest, room = memoryview(b""), 0
+        while True:
+            if room < max(CHUNK, 2 * len(rest)):  # a record can have a trace after it
+                room = max(CHUNK, 2 * len(rest))
+                memory = np.empty(room + mmap.PAGESIZE, np.uint8)
+                # Little of this is touched, so it is not numpy's, which would have huge pages.
+                scratch = mmap.mmap(-1, SCRATCH * room, mmap.MAP_PRIVATE)
+            # Each byte keeps its place in the page: AMD's CPUs copy five times slower to just beyond it.
+            buffer = memory.data[(self.offset - memory.ctypes.data) % mmap.PAGESIZE :][:room]
+            buffer[: len(rest)] = rest
+            count = file.readinto(buffer[len(rest) :][:size])
+            filled = buffer[: len(rest) + count]
+            self._hand_over(filled, index := scan(filled, scratch))
+            if not count or index.corrupt:
+                return
+            rest, size = filled[index.end :], None if size is None else size - count
 
     def write(self, data: bytes) -> None:
         self._written += data
@@ -61,33 +71,6 @@ class RecordStream:
             raise self.error(error.problem, error.offset) from None
         self.offset += index.end
         self.pending, self.corrupt = len(buffer) - index.end, index.corrupt
-
-
-def _read_runs(file: io.BufferedIOBase, size: int | None) -> Generator[_Run, None, None]:
-    """Two buffers take turns, so a run stays as it is while the next is read."""
-    rest = buffer = other = memoryview(b"")
-    while True:
-        buffer, other = other, buffer
-        if len(buffer) < (room := max(CHUNK, 2 * len(rest))):  # a record can have a trace after it
-            buffer = np.empty(room, np.uint8).data
-        buffer[: len(rest)] = rest
-        count = file.readinto(buffer[len(rest) :][:size])
-        filled = buffer[: len(rest) + count]
-        yield filled, (index := scan(filled))
-        if not count or index.corrupt:
-            return
-        rest, size = filled[index.end :], None if size is None else size - count
-
-
-def _one_ahead(runs: Iterator[_Run]) -> Generator[_Run, None, None]:
-    """Reading and indexing need no GIL, and take a third of the time."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1, "pyperfbpf-read") as thread:
-        coming = thread.submit(lambda: next(runs, None))
-        while run := coming.result():
-            coming = thread.submit(lambda: next(runs, None))
-            yield run
 
 
 class Inflater:
