@@ -48,11 +48,11 @@ def floor(subject, *, scratch, kept):
 
 
 @contextmanager
-def perf_record(subject, *flags, output, kept, filtered=False):
-    span = subject.kept
+def perf_record(subject, *flags, output, kept, filtered=False, others=()):
+    span, pids = subject.kept, ",".join(str(each.pid) for each in (subject, *others))
     command = [perf(), "record", "-B", "-N", "--no-bpf-event", "-e", "page-faults"]
     command += ["--filter", f"addr >= {span.start:#x}, addr < {span.stop:#x}"] if filtered else []
-    command += ["-c", 1, "-d", *flags, "-m", f"{RING}B", "-o", output, "-p", subject.pid]
+    command += ["-c", 1, "-d", *flags, "-m", f"{RING}B", "-o", output, "-p", pids]
     with running([*command, "-D", -1, "--control", "fd:0,1"]) as process:
         print("enable", file=process.stdin, flush=True)
         read_line(process)

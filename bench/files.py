@@ -1,5 +1,6 @@
 """Working on recordings that perf made, against `perf script`."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -19,13 +20,14 @@ def load(settings):
     results = []
     for rounds in _sizes(settings, 5_000_000):
         path, kept = _record(settings, rounds)
-        ours = ["where", path, f"addr in {kept.start}..{kept.stop}"]
-        results.append(_in_turns(ours, ["-i", path, "-F", "ip,addr"], samples=rounds * KEPT))
+        results.append(_filter(path, kept, rounds))
     (tenth, _, _), (seconds, script, peak) = results
     what = f"loading and filtering {rounds * PAGES / 1e6:.2g} M samples"
     yield Row(what, seconds, "s", script, "perf script -F ip,addr", times_less=20)
     yield Row("its peak memory", peak, "MiB", path.stat().st_size / 2**20, "the file", at_most=2.5)
     yield Row("its growth", seconds, "s", tenth, "a tenth of the samples", at_most=_LINEAR)
+    seconds, script, _ = _filter(*_record(settings, rounds, processes=2), rounds)
+    yield Row("the same from two CPUs at once", seconds, "s", script, "perf script -F ip,addr", times_less=20)
 
 
 def fold(settings):
@@ -49,15 +51,27 @@ def _sizes(settings, samples):
     return tenth, 10 * tenth
 
 
-def _record(settings, rounds, *flags, depth=1):
-    path = settings.scratch / f"{rounds}.data"
+def _record(settings, rounds, *flags, depth=1, processes=1):
+    """The processes share the rounds and run at once, each on a CPU of its own."""
+    path, cpus = settings.scratch / f"{rounds}-{processes}.data", sorted(os.sched_getaffinity(0))
     with (
-        subjects(1, depth=depth) as (subject,),
-        perf_record(subject, "--sample-cpu", *flags, output=path, kept=rounds * PAGES),
+        subjects(processes, depth=depth) as (first, *others),
+        perf_record(first, "--sample-cpu", *flags, output=path, kept=rounds * PAGES, others=others),
     ):
-        for _ in range(rounds):
-            subject.turn(PAGES)
-    return path, subject.kept
+        for other, cpu in zip(others, cpus, strict=False):
+            os.sched_setaffinity(other.pid, {cpu})
+        for _ in range(rounds // processes):
+            for other in others:
+                other.begin(PAGES)
+            first.turn(PAGES)
+            for other in others:
+                other.end()
+    return path, [subject.kept for subject in (first, *others)]
+
+
+def _filter(path, kept, rounds):
+    where = " or ".join(f"addr in {span.start}..{span.stop}" for span in kept)
+    return _in_turns(["where", path, where], ["-i", path, "-F", "ip,addr"], samples=rounds * KEPT)
 
 
 def _in_turns(ours, theirs, *, samples, slack=0):

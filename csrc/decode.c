@@ -298,6 +298,29 @@ int64_t ppb_decode_samples(const uint8_t *records, const int64_t *starts, const 
 	return count;
 }
 
+int64_t ppb_find_owners(const uint8_t *records, const int64_t *starts, const int64_t *sizes, int64_t count,
+			int64_t offset, const uint64_t *ids, const uint16_t *owners, int64_t id_count, uint16_t *out)
+{
+	int64_t place = 0;
+
+	for (int64_t row = 0; row < count; row++) {
+		uint64_t id;
+
+		if (sizes[row] < offset + 8)
+			return row;
+		memcpy(&id, records + starts[row] + offset, 8);
+		if (id != ids[place]) { /* the samples of one ring come together */
+			place = 0;
+			for (int64_t left = id_count; left > 1; left -= left / 2)
+				place += ids[place + left / 2] <= id ? left / 2 : 0;
+			if (id != ids[place])
+				return row;
+		}
+		out[row] = owners[place];
+	}
+	return count;
+}
+
 bool ppb_decode_even(const uint8_t *records, int64_t count, uint16_t size, const struct ppb_step *steps,
 		     const struct ppb_column *columns)
 {

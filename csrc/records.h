@@ -58,6 +58,11 @@ int64_t ppb_decode_samples(const uint8_t *records, const int64_t *starts, const 
 bool ppb_compare_samples(const uint8_t *records, const int64_t *starts, const int64_t *sizes, int64_t count,
 			 int64_t words, uint64_t *differences);
 
+/* Gives each sample the owner of the id that it has at `offset`. `ids` ascend, and there is at least one. Returns
+ * `count`, or the index of the first sample that is too short or whose id is not among them. */
+int64_t ppb_find_owners(const uint8_t *records, const int64_t *starts, const int64_t *sizes, int64_t count,
+			int64_t offset, const uint64_t *ids, const uint16_t *owners, int64_t id_count, uint16_t *out);
+
 /* Decodes `count` records that lie end to end, by a layout of numbers whose spans add up to `size`. False if one of
  * them is not a sample of that size. */
 bool ppb_decode_even(const uint8_t *records, int64_t count, uint16_t size, const struct ppb_step *steps,

@@ -17,6 +17,8 @@ from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.perf.layout import RAGGED, Layout, Steps, dtype_of
 from pyperfbpf.perf.pointers import bytes_of, pointer
 
+_MISFIT = "is a sample that does not fit its event's layout"
+
 
 class BadRecord(FormatError):
     def __init__(self, problem: str, offset: int) -> None:
@@ -108,7 +110,7 @@ class Decoder:
             records, *spans, count, self._steps.native, self._steps.choose(events), columns
         )
         if done < count:
-            raise BadRecord("is a sample that does not fit its event's layout", int(samples.starts[done]))
+            raise BadRecord(_MISFIT, int(samples.starts[done]))
         return numbers, contents
 
     def decode(
@@ -120,11 +122,6 @@ class Decoder:
             for name, lacking in self._lacking.items():
                 decoded.absent[name] = lacking[events] | decoded.absent.get(name, False)
         return decoded
-
-    def constants(self, buffer: Any, samples: Spans) -> dict[str, bytes]:
-        """The leading numbers that are the same in all the samples."""
-        spans = pointer("int64_t", samples.starts), pointer("int64_t", samples.sizes)
-        return self._same(bytes_of(buffer), *spans, samples.differences)
 
     def _same(self, records: Any, starts: Any, sizes: Any, differences: bytes) -> dict[str, bytes]:
         """Comparing samples costs less than decoding them, and an id, a pid or a CPU often never changes."""
@@ -138,6 +135,21 @@ class Decoder:
             differences = ffi.buffer(found)[:]
         first = ffi.buffer(records + starts[0], 8 * words)
         return {name: first[place] for name, place in self._prefix.items() if not any(differences[place])}
+
+
+def find_owners(buffer: Any, samples: Spans, offset: int, ids: Array, owners: Array) -> Array:
+    """For each sample, the owner of the id that it has at `offset`. `ids` ascend."""
+    total = len(samples.starts)
+    found = np.empty(1 if samples.differences[offset : offset + 8] == bytes(8) else total, np.uint16)
+    spans = pointer("int64_t", samples.starts), pointer("int64_t", samples.sizes)
+    table = pointer("uint64_t", ids), pointer("uint16_t", owners), len(ids)
+    done = lib.ppb_find_owners(
+        bytes_of(buffer), *spans, len(found), offset, *table, pointer("uint16_t", found)
+    )
+    if done < len(found):
+        problem = _MISFIT if samples.sizes[done] < offset + 8 else "is a sample of no event in the file"
+        raise BadRecord(problem, int(samples.starts[done]))
+    return uniform(found[:1].tobytes(), found.dtype, total) if (found == found[0]).all() else found
 
 
 def _prefix(layout: Layout) -> tuple[int, dict[str, slice]]:

@@ -113,6 +113,37 @@ static void check_scanned_differences(const uint8_t *records, const struct ppb_s
 	assert(scan->words == words && !memcmp(scan->differences, wanted, 8 * words));
 }
 
+static int ascending(const void *left, const void *right)
+{
+	return (*(const uint64_t *)left > *(const uint64_t *)right) - (*(const uint64_t *)left < *(const uint64_t *)right);
+}
+
+/* The ids are those of some of the samples, so that both answers come up. */
+static void check_owners(const uint8_t *records, const struct ppb_scan *scan)
+{
+	int64_t rows = scan->sample_count, offset = 8 * below(3), known = 1, row;
+	uint64_t *ids = calloc(rows + 1, 8), id;
+	uint16_t *owners = malloc(2 * (rows + 1)), *found = malloc(2 * rows);
+
+	for (row = 0; row < rows && scan->sizes[row] >= offset + 8 && below(100); row++)
+		memcpy(&ids[known++], records + scan->starts[row] + offset, 8);
+	qsort(ids, known, 8, ascending);
+	for (int64_t at = 0; at < known; at++)
+		owners[at] = ids[at] % 65521;
+	int64_t done = ppb_find_owners(records, scan->starts, scan->sizes, rows, offset, ids, owners, known, found);
+
+	for (row = 0; row < rows && scan->sizes[row] >= offset + 8; row++) {
+		memcpy(&id, records + scan->starts[row] + offset, 8);
+		if (!bsearch(&id, ids, known, 8, ascending))
+			break;
+		assert(row < done && found[row] == id % 65521);
+	}
+	assert(done == row);
+	free(ids);
+	free(owners);
+	free(found);
+}
+
 /* Against the obvious way to do each, on whatever the records are. */
 static void check_shortcuts(const uint8_t *records, int64_t size, const struct ppb_scan *scan)
 {
@@ -130,6 +161,7 @@ static void check_shortcuts(const uint8_t *records, int64_t size, const struct p
 	assert(ppb_compare_samples(records, scan->starts, scan->sizes, rows, words, found) == long_enough);
 	assert(!long_enough || !memcmp(found, wanted, sizeof(found)));
 	check_scanned_differences(records, scan);
+	check_owners(records, scan);
 	if (!rows || size % scan->sizes[0])
 		return;
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
-from pyperfbpf.fields.store import Array, EventInfo, is_uniform, look_up, uniform
+from pyperfbpf.fields.store import Array, EventInfo, is_uniform, look_up
 from pyperfbpf.formats.perfdata.features import Features
 from pyperfbpf.perf.attr import DUMMY, Attr, Flag, Type
-from pyperfbpf.perf.decode import Allocator, BadRecord, Decoded, Decoder, Spans, fixed_period
+from pyperfbpf.perf.decode import Allocator, BadRecord, Decoded, Decoder, Spans, find_owners, fixed_period
 from pyperfbpf.perf.decode_sideband import SidebandDecoder
 from pyperfbpf.perf.generic import GENERIC, cache_names, generic_attr
-from pyperfbpf.perf.layout import BRANCH_COUNTERS, Layout, number, sample_layout, skip
+from pyperfbpf.perf.layout import BRANCH_COUNTERS, Layout, sample_layout
 
 MAX_EVENTS = 65535
 UPDATE_NAME = 2  # PERF_EVENT_UPDATE__NAME
@@ -76,7 +76,7 @@ class Demultiplexer:
         self._ids = np.array(sorted(by_id), np.uint64)
         self._owners = np.array([by_id[one] for one in sorted(by_id)], np.uint16)
         self._periods = np.array([fixed_period(attr) for attr in self.attrs], np.uint64)
-        self._id_decoder = _id_decoder(self.attrs[0].sample_type)
+        self._id_offset = _id_offset(self.attrs[0].sample_type)
         self._mixed = Decoder(self.layouts)
         self._alone = {layout: Decoder([layout]) for layout in set(self.layouts)}
 
@@ -121,15 +121,9 @@ class Demultiplexer:
         return self._owners[places], self._ids[places] == ids
 
     def _events(self, buffer: memoryview, samples: Spans) -> Array:
-        if not self._id_decoder:
+        if not self._id_offset:
             raise BadRecord("does not say to which of several events it belongs", int(samples.starts[0]))
-        only = self._id_decoder.constants(buffer, samples).get("id")
-        ids = np.frombuffer(only, np.uint64) if only else self._id_decoder.locate(buffer, samples)[0]["id"]
-        events, known = self.owners(ids)
-        if not known.all():
-            raise BadRecord("is a sample of no event in the file", int(samples.starts[known.argmin()]))
-        same = only or (events == events[0]).all()
-        return uniform(events[:1].tobytes(), events.dtype, len(samples.starts)) if same else events
+        return find_owners(buffer, samples, self._id_offset, self._ids, self._owners)
 
 
 def _share_branch_counters(attrs: list[Attr], groups: Sequence[slice]) -> None:
@@ -144,11 +138,10 @@ def _share_branch_counters(attrs: list[Attr], groups: Sequence[slice]) -> None:
             )
 
 
-def _id_decoder(bits: int) -> Decoder | None:
-    if not bits & (Sample.IDENTIFIER | Sample.ID):
-        return None
-    words_before = 0 if bits & Sample.IDENTIFIER else (bits & _BEFORE_ID).bit_count()
-    return Decoder([(skip(8 + 8 * words_before), number("id"))])
+def _id_offset(bits: int) -> int | None:
+    if bits & Sample.IDENTIFIER:
+        return 8
+    return 8 + 8 * (bits & _BEFORE_ID).bit_count() if bits & Sample.ID else None
 
 
 def check_count(count: int, offset: int) -> None:

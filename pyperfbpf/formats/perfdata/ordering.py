@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,6 +11,8 @@ from pyperfbpf.fields.store import Array, Ragged, is_uniform
 from pyperfbpf.perf.decode import Decoded
 
 _BLOCK = 1 << 18  # samples compared at a time, so that the answers need no fresh memory
+_BATCH = 1 << 15
+_SPANS_A_THREAD, _MAX_THREADS = 4, 4
 _SHORT_RUN = 2048  # below this on average, looking at each run costs more than it saves
 
 
@@ -22,13 +25,38 @@ def sort_by_time(samples: Decoded) -> None:
     for array in samples.arrays.values():
         arrays += [array.starts, array.lengths] if isinstance(array, Ragged) else [array]
     arrays = [array for array in arrays if not is_uniform(array)]
-    for span in list(tangles(time)):
+    spans = list(_joined(tangles(time)))
+    threads = min(len(os.sched_getaffinity(0)), len(spans) // _SPANS_A_THREAD, _MAX_THREADS)
+    if threads < 2:
+        _sort(spans, time, arrays)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads, "pyperfbpf-sort") as pool:
+        list(pool.map(lambda first: _sort(spans[first::threads], time, arrays), range(threads)))
+
+
+def _sort(spans: list[slice], time: Array, arrays: list[Array]) -> None:
+    longest = max((span.stop - span.start for span in spans), default=0)
+    scratch = np.empty(longest * max((array.itemsize for array in arrays), default=0), np.uint8)
+    for span in spans:
         order = np.argsort(time[span], kind="stable")
-        scratch = np.empty(len(order) * max(array.itemsize for array in arrays), np.uint8)
         for part in (array[span] for array in arrays):
             if part[0] != part[-1] or (part != part[0]).any():
                 # Any mode but the default writes straight to `out`.
-                part[:] = np.take(part, order, out=scratch[: part.nbytes].view(part.dtype), mode="clip")
+                part[:] = part.take(order, out=scratch[: part.nbytes].view(part.dtype), mode="clip")
+
+
+def _joined(spans: Iterator[slice]) -> Iterator[slice]:
+    """Short neighbours as one, so that numpy works for long enough without the GIL."""
+    joined = next(spans, None)
+    if joined:
+        for span in spans:
+            if span.stop - joined.start > _BATCH or span.start - joined.stop > _SHORT_RUN:
+                yield joined
+                joined = span
+            joined = slice(joined.start, span.stop)
+        yield joined
 
 
 def _descents(time: Array) -> Array:

@@ -22,13 +22,13 @@ class Helper:
     """A thread that starts when it is first needed."""
 
     def __init__(self) -> None:
-        self._work: queue.SimpleQueue[Array | None] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[tuple[Zeroes, int] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="pyperfbpf-prefault", daemon=True)
 
-    def populate(self, pages: Array) -> None:
+    def add(self, zeroes: Zeroes, piece: int) -> None:
         if self._thread.ident is None:
             self._thread.start()
-        self._work.put(pages)
+        self._work.put((zeroes, piece))
 
     def close(self) -> None:
         self._work.put(None)
@@ -36,15 +36,15 @@ class Helper:
             self._thread.join()
 
     def _run(self) -> None:
-        while (pages := self._work.get()) is not None:
-            lib.madvise(ffi.from_buffer(pages), len(pages), _POPULATE_WRITE)
+        while work := self._work.get():
+            Zeroes.populate(*work)
 
 
 class Zeroes:
     """An array that will be filled from its start."""
 
     def __init__(self, size: int, dtype: np.dtype[Any], helper: Helper) -> None:
-        self._helper, self._next = helper, 0
+        self._helper, self._current, self._next = helper, 0, 0
         if size * dtype.itemsize < PIECE:
             self.array: Array = np.zeros(size, dtype)
         else:
@@ -54,8 +54,13 @@ class Zeroes:
 
     def reach(self, length: int) -> None:
         """The first `length` elements are about to be written."""
-        current = length * self.array.itemsize // PIECE
+        current = self._current = length * self.array.itemsize // PIECE
         end = min(current + 1 + min(current, _AHEAD), -(-self.array.nbytes // PIECE))
         for piece in range(max(self._next, current + 1), end):
-            self._helper.populate(self.array.view(np.uint8)[piece * PIECE :][:PIECE])
+            self._helper.add(self, piece)
         self._next = end
+
+    def populate(self, piece: int) -> None:
+        if piece > self._current:  # a helper that has fallen behind goes on to where it is of use
+            pages = self.array.view(np.uint8)[piece * PIECE :][:PIECE]
+            lib.madvise(ffi.from_buffer(pages), len(pages), _POPULATE_WRITE)

@@ -12,6 +12,7 @@ import pytest
 import zstandard
 
 from pyperfbpf.errors import FormatError, Notice
+from pyperfbpf.fields.bits import Sample
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.recording import load
 from tests.support import data
@@ -175,3 +176,16 @@ def test_a_folder_of_a_later_version_is_refused(tmp_path):
     (tmp_path / "data").write_bytes(content + struct.pack("<Q", 2))
     with pytest.raises(FormatError, match="version 2"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("last", "problem"),
+    [(struct.pack("<QQ", 13, 1), "is a sample of no event"), (b"", "is a sample that does not fit")],
+)
+@pytest.mark.parametrize("before", [0, 300])
+def test_a_sample_must_say_which_event_it_belongs_to(load_bytes, before, last, problem):
+    attr = Attr(1, 2, period=1, sample_type=Sample.IDENTIFIER | Sample.IP).pack()
+    good = [record(9, struct.pack("<QQ", 11 + n % 2, n)) for n in range(before)]
+    start = pipe(record(64, attr + struct.pack("<Q", 12)), *good, attr=attr + struct.pack("<Q", 11))
+    with pytest.raises(FormatError, match=f"offset {len(start)} {problem}"):
+        load_bytes(start + record(9, last))

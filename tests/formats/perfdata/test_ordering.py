@@ -22,6 +22,23 @@ def test_it_equals_a_stable_sort(seed):
     assert (samples.absent["row"] == (arrays["row"] % 3 == 0)).all()
 
 
+def test_a_large_file_from_two_cpus_is_sorted_by_threads():
+    chance = np.random.default_rng(0)
+    rounds = np.cumsum(chance.integers(0, 3, (2, 40, 8000)).reshape(2, -1), axis=1).reshape(2, 40, -1)
+    time = rounds.transpose(1, 0, 2).ravel().astype(np.uint64)
+    expected = np.lexsort((np.arange(len(time)), time))
+    arrays = {"time": time, "row": np.arange(len(time), dtype=np.uint32)}
+    sort_by_time(Decoded(len(time), arrays, {}))
+    assert (arrays["row"] == expected).all()
+
+
+@pytest.mark.parametrize("place", [2**18 - 2, 2**18 - 1, 2**18, 2**19 - 2])
+def test_one_swap_is_found_anywhere(place):
+    time = np.arange(2**19)
+    time[place : place + 2] = place + 1, place
+    assert list(tangles(time)) == [slice(place, place + 2)]
+
+
 def test_only_what_is_out_of_place_is_touched():
     time = np.arange(100_000)
     time[500:520] = np.roll(time[500:520], 7)
