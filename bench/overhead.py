@@ -1,5 +1,6 @@
 """What profiling adds to each event of the target."""
 
+import statistics
 from functools import partial
 
 import pyperfbpf as pb
@@ -8,6 +9,7 @@ from bench.results import Row
 from bench.turns import DEPTH, KEPT, PAGES, added_costs
 
 _WRITES = 200  # a round; gdb takes some 30 ms over them
+_GATE_COPIES = 4  # two copies of one gate can differ by as much as the goal allows
 
 
 def reject(settings):
@@ -67,13 +69,22 @@ def regions(settings):
 
 def gate(settings):
     """samples at a closed gate"""
-    gates = {"Gate.inside()": pb.Gate.inside("write_counter"), "Gate(scope='all')": pb.Gate(scope="all")}
-    contestants = {
-        name: partial(ours, gate=gate, seen=settings.rounds * PAGES) for name, gate in gates.items()
+
+    def used(gate):
+        with gate:  # one that has never been used has no flags to read
+            return gate
+
+    gates = {
+        "Gate.inside()": lambda: pb.Gate.inside("write_counter"),
+        "Gate(scope='all')": lambda: used(pb.Gate(scope="all")),
     }
-    ns = added_costs(
-        contestants | {"floor": partial(floor, scratch=settings.scratch, kept=0)}, settings.rounds
-    )
+    contestants = {}
+    for copy in range(_GATE_COPIES):
+        for name, make in gates.items():
+            contestants[name, copy] = partial(ours, gate=make(), seen=settings.rounds * PAGES)
+        contestants["floor", copy] = partial(floor, scratch=settings.scratch, kept=0)
+    each = added_costs(contestants, settings.rounds)
+    ns = {name: statistics.fmean(each[name, copy] for copy in range(_GATE_COPIES)) for name, _ in each}
     for name in gates:
         yield Row(
             f"a sample at a closed `{name}`", ns[name], "ns", ns["floor"], "hand-written floor", at_most=1.2

@@ -170,8 +170,15 @@ static __always_inline __u64 ppb__gate_user_sp(struct bpf_perf_event_data *ctx)
 	return ((struct pt_regs___ppb *)bpf_task_pt_regs((void *)ppb__task()))->sp;
 }
 
-static __always_inline bool ppb__gate_held(struct ppb__gate_state *state)
+static __always_inline bool ppb__gate_open_for_all(struct ppb__gate_state *state)
 {
+	__u64 *first = state->held;
+
+	/* With fewer than 32 threads, a closed gate takes one cache line and one branch. */
+	if (__builtin_expect(!(state->depth | first[0] | first[1] | first[2] | first[3] | state->places / 32), 1))
+		return false;
+	if (state->depth)
+		return true;
 #pragma clang loop unroll(disable)
 	for (__u64 place = 0; place < PPB__GATE_PLACES && place < *(volatile __u32 *)&state->places; place += 64) {
 		__u64 *word = &state->held[place / 8];
@@ -193,7 +200,7 @@ static __always_inline bool ppb_gate_is_open(struct bpf_perf_event_data *ctx)
 	if (!state)
 		return false;
 	if (state->scope == PPB__GATE_ALL)
-		return state->depth || ppb__gate_held(state);
+		return ppb__gate_open_for_all(state);
 	if (state->scope == PPB__GATE_CPU) {
 		depth = ppb__gate_at(&ppb_gate_cpus, 0);
 		return depth && *depth;
