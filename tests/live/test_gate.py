@@ -289,6 +289,16 @@ def test_with_makes_no_system_call(scope):
     assert (done.stdout, done.returncode) == (b"survived", -signal.SIGSYS), done.stderr
 
 
+def test_the_maps_keep_the_layout_that_users_objects_were_built_with():
+    sizes = {name: (map._raw.key_size, map._raw.value_size) for name, map in pb.Gate().maps.items()}
+    assert sizes == {
+        "ppb_gate_state": (4, 16408),
+        "ppb_gate_slots": (4, 16),
+        "ppb_gate_tasks": (4, 48),
+        "ppb_gate_cpus": (4, 8),
+    }
+
+
 def test_misuse_is_explained():
     with pytest.raises(pb.Error, match="'thread', 'cpu' or 'all'"):
         pb.Gate("process")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 
 import numpy as np
 
@@ -27,17 +29,27 @@ def sort_by_time(samples: Decoded) -> None:
     arrays = [array for array in arrays if not is_uniform(array)]
     spans = list(_joined(tangles(time)))
     threads = min(len(os.sched_getaffinity(0)), len(spans) // _SPANS_A_THREAD, _MAX_THREADS)
-    if threads < 2:
-        _sort(spans, time, arrays)
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(threads, "pyperfbpf-sort") as pool:
-        list(pool.map(lambda first: _sort(spans[first::threads], time, arrays), range(threads)))
-
-
-def _sort(spans: list[slice], time: Array, arrays: list[Array]) -> None:
     longest = max((span.stop - span.start for span in spans), default=0)
+    _share(partial(_sort, iter(spans), longest, time, arrays), threads)
+
+
+def _share(work: Callable[[], None], threads: int) -> None:
+    """Runs `work` in so many threads at once, counting this one."""
+    helpers = []
+    with ExitStack() as stack:
+        if threads > 1:
+            with suppress(RuntimeError):  # Python starts no threads once it is shutting down
+                from concurrent.futures import ThreadPoolExecutor
+
+                pool = stack.enter_context(ThreadPoolExecutor(threads - 1, "pyperfbpf-sort"))
+                for _ in range(threads - 1):
+                    helpers.append(pool.submit(work))
+        work()
+    for helper in helpers:
+        helper.result()
+
+
+def _sort(spans: Iterator[slice], longest: int, time: Array, arrays: list[Array]) -> None:
     scratch = np.empty(longest * max((array.itemsize for array in arrays), default=0), np.uint8)
     for span in spans:
         order = np.argsort(time[span], kind="stable")

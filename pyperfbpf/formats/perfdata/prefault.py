@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import queue
 import threading
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,10 @@ class Helper:
         self._thread = threading.Thread(target=self._run, name="pyperfbpf-prefault", daemon=True)
 
     def add(self, zeroes: Zeroes, piece: int) -> None:
-        if self._thread.ident is None:
-            self._thread.start()
-        self._work.put((zeroes, piece))
+        with suppress(RuntimeError):  # Python starts no threads once it is shutting down
+            if self._thread.ident is None:
+                self._thread.start()
+            self._work.put((zeroes, piece))
 
     def close(self) -> None:
         self._work.put(None)

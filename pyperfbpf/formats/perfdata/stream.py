@@ -33,9 +33,8 @@ class RecordStream:
     def read_from(self, file: io.BufferedIOBase, size: int | None) -> None:
         """Takes `size` bytes, or all that there are."""
         rest, room = memoryview(b""), 0
-        np.empty(
-            4 * CHUNK, np.uint8
-        )  # once it has freed this, glibc reuses smaller blocks and maps none afresh
+        # Once it has freed a block this large, glibc reuses numpy's temporaries instead of mapping each anew.
+        np.empty(4 * CHUNK, np.uint8)
         while True:
             if room < max(CHUNK, 2 * len(rest)):  # a record can have a trace after it
                 room = max(CHUNK, 2 * len(rest))

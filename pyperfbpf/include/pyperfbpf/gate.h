@@ -14,7 +14,7 @@
 enum { PPB__GATE_THREAD, PPB__GATE_CPU, PPB__GATE_ALL };
 enum { PPB__GATE_PLACES = 16384 };
 
-/* This and the next are laid out for Python too, in live/gate_flags.py. */
+/* Users' objects are built with these layouts, so none may change. live/gate_flags.py has the first two too. */
 struct ppb__gate_state {
 	__u32 scope;
 	__u32 epoch; /* changes when the last probe goes: nothing would close what the probes had opened */
