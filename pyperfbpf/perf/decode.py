@@ -33,6 +33,9 @@ class Spans(NamedTuple):
     sizes: Array
     differences: bytes = b""  # the bits in which any differs from the first, as far as that is known
 
+    def pointers(self) -> tuple[Any, Any]:
+        return pointer("int64_t", self.starts), pointer("int64_t", self.sizes)
+
 
 class Index(NamedTuple):
     samples: Spans
@@ -94,13 +97,13 @@ class Decoder:
         """
         count = len(samples.starts)
         records = bytes_of(buffer)
-        spans = pointer("int64_t", samples.starts), pointer("int64_t", samples.sizes)
+        spans = samples.pointers()
         numbers, contents, same = {}, {}, self._same(records, *spans, samples.differences)
         columns = ffi.new("struct ppb_column[]", len(self._steps.names))
         for name, column in zip(self._steps.names, columns, strict=True):
             if name in RAGGED:
                 contents[name] = Spans(np.zeros(count, np.int64), np.zeros(count, np.int64))
-                column.starts, column.lengths = (pointer("int64_t", array) for array in contents[name][:2])
+                column.starts, column.lengths = contents[name].pointers()
             elif name in same:
                 numbers[name] = uniform(same[name], dtype_of(name), count)
             else:
@@ -141,10 +144,9 @@ def find_owners(buffer: Any, samples: Spans, offset: int, ids: Array, owners: Ar
     """For each sample, the owner of the id that it has at `offset`. `ids` ascend."""
     total = len(samples.starts)
     found = np.empty(1 if samples.differences[offset : offset + 8] == bytes(8) else total, np.uint16)
-    spans = pointer("int64_t", samples.starts), pointer("int64_t", samples.sizes)
     table = pointer("uint64_t", ids), pointer("uint16_t", owners), len(ids)
     done = lib.ppb_find_owners(
-        bytes_of(buffer), *spans, len(found), offset, *table, pointer("uint16_t", found)
+        bytes_of(buffer), *samples.pointers(), len(found), offset, *table, pointer("uint16_t", found)
     )
     if done < len(found):
         problem = _MISFIT if samples.sizes[done] < offset + 8 else "is a sample of no event in the file"
@@ -180,13 +182,7 @@ def collect(buffer: Any, count: int, numbers: dict[str, Array], contents: dict[s
 def _gather(buffer: Any, spans: Spans, dtype: np.dtype[Any]) -> Ragged:
     lengths = spans.sizes // dtype.itemsize
     data = np.empty(int(lengths.sum()), dtype)
-    lib.ppb_gather(
-        bytes_of(buffer),
-        pointer("int64_t", spans.starts),
-        pointer("int64_t", spans.sizes),
-        len(lengths),
-        bytes_of(data),
-    )
+    lib.ppb_gather(bytes_of(buffer), *spans.pointers(), len(lengths), bytes_of(data))
     return Ragged.packed(data, lengths)
 
 
