@@ -11,7 +11,7 @@ from pyperfbpf.errors import UsageError
 from pyperfbpf.fields.store import Store
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
-from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.history.history import History
 
 
 class Recording(Samples):

@@ -17,7 +17,7 @@ from pyperfbpf.cli.terminal import aligned, print_json
 from pyperfbpf.live.connector import Connector
 from pyperfbpf.live.features import DESCRIPTIONS
 from pyperfbpf.samples.arrow import require_pyarrow
-from pyperfbpf.symbols.lookup import kernel_symbols
+from pyperfbpf.symbols.search.lookup import kernel_symbols
 
 
 class Finding(NamedTuple):

@@ -17,7 +17,7 @@ from pyperfbpf.errors import printable
 from pyperfbpf.formats.profile import frame_name, module_name
 from pyperfbpf.live.features import traps_after_store
 from pyperfbpf.samples.rows import Row
-from pyperfbpf.symbols.stacks import Frame
+from pyperfbpf.symbols.stacks.resolve import Frame
 
 _VERBS = {"w": "wrote", "rw": "read or wrote", "x": "executed"}
 

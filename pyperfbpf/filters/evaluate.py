@@ -14,7 +14,7 @@ from pyperfbpf.fields.store import Array, Mask, Store
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.build import OPERATORS
 from pyperfbpf.filters.regions import Regions, Verdict
-from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.history.history import History
 
 #: Samples at a time: few enough for the intermediate arrays to stay in the cache.
 _CHUNK = 1 << 16

@@ -14,11 +14,11 @@ from pyperfbpf.fields.read import absent, either, times_of
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.bounds import Bounds
-from pyperfbpf.symbols import chains
-from pyperfbpf.symbols.history import History
-from pyperfbpf.symbols.regions import in_mappings, in_symbols
-from pyperfbpf.symbols.spaces import all_spaces, code_spaces
-from pyperfbpf.symbols.unwind import unwind
+from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.history.spaces import all_spaces, code_spaces
+from pyperfbpf.symbols.search.regions import in_mappings, in_symbols
+from pyperfbpf.symbols.stacks import chains
+from pyperfbpf.symbols.stacks.unwind import unwind
 
 _ITEMS = 1 << 22  # frames or branches at a time
 

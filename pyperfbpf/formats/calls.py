@@ -13,7 +13,7 @@ from pyperfbpf.fields.store import Array, Ragged
 from pyperfbpf.formats.keys import totals
 from pyperfbpf.formats.profile import Profile, frame_name, module_name
 from pyperfbpf.samples.ranking import UNKNOWN
-from pyperfbpf.symbols.stacks import TRUNCATED, Frame
+from pyperfbpf.symbols.stacks.resolve import TRUNCATED, Frame
 
 
 class Function(NamedTuple):

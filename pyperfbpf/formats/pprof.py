@@ -17,7 +17,7 @@ from pyperfbpf.fields.ragged import flatten, slices
 from pyperfbpf.formats.profile import Profile, by_event, frame_name, summarise, unit
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
-from pyperfbpf.symbols.stacks import TRUNCATED, Frame
+from pyperfbpf.symbols.stacks.resolve import TRUNCATED, Frame
 
 #: The fields that we write, as "number name type"; `*` marks a repeated one.
 _MESSAGES = {

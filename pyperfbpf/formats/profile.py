@@ -14,7 +14,7 @@ from pyperfbpf.perf.attr import Attr, Type
 from pyperfbpf.samples.offline import refusal
 from pyperfbpf.samples.ranking import UNKNOWN, group
 from pyperfbpf.samples.samples import Samples
-from pyperfbpf.symbols.stacks import Frame, resolve_stacks
+from pyperfbpf.symbols.stacks.resolve import Frame, resolve_stacks
 
 Labels = tuple[tuple[str, str], ...]
 

@@ -16,7 +16,7 @@ from pyperfbpf.formats.perfdata.writer import Writer
 from pyperfbpf.perf.sideband import Sideband
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
-from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.history.history import History
 
 Description = tuple[EventInfo, Machine, Sequence[str], str | None]
 

@@ -25,7 +25,7 @@ from pyperfbpf.perf.drain import THREAD_NAME as DRAIN_NAME
 from pyperfbpf.perf.drain import Drain
 from pyperfbpf.perf.sideband import Sideband
 from pyperfbpf.perf.syscall import PID_CGROUP
-from pyperfbpf.symbols.procfs import snapshot
+from pyperfbpf.symbols.history.procfs import snapshot
 
 _ROUNDS = 4
 _DESCRIPTORS_PER_CPU = 3

@@ -8,7 +8,7 @@ from pyperfbpf.errors import Error
 from pyperfbpf.live.collector import Collector
 from pyperfbpf.live.job import Job
 from pyperfbpf.perf.attr import Flag
-from pyperfbpf.symbols.regions import check_mappings
+from pyperfbpf.symbols.search.regions import check_mappings
 
 
 def caveats(job: Job, collector: Collector, sideband_lost: int, unsignalled: int) -> Iterator[str]:

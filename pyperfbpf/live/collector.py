@@ -18,7 +18,7 @@ from pyperfbpf.perf.decode_ring import RingDecoder, decode_sideband
 from pyperfbpf.perf.drain import Drain
 from pyperfbpf.perf.layout import Payload
 from pyperfbpf.perf.sideband import Mmap, Sideband
-from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.history.history import History
 
 _SHORT_HISTORY = 20_000  # records
 _LONGEST_DELAY = 10**9  # ns from a sample's time to its arrival in a ring
@@ -108,7 +108,7 @@ class Collector:
             for name in ("pid", "tid"):
                 absent[name] = np.isin(store.flat(name), (0, _NO_TASK))
         if self._has_copies:
-            from pyperfbpf.symbols.unwind import unwind
+            from pyperfbpf.symbols.stacks.unwind import unwind
 
             store = unwind(store, self.history)
         return store

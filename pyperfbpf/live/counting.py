@@ -13,7 +13,7 @@ from pyperfbpf.filters.kernel.expressions import COMM
 from pyperfbpf.filters.kernel.program import Action
 from pyperfbpf.perf.decode import marked
 from pyperfbpf.perf.decode_sideband import Misc
-from pyperfbpf.symbols.chains import KERNEL
+from pyperfbpf.symbols.stacks.chains import KERNEL
 
 MAX_KEYS, MAX_STACKS = 1 << 18, 1 << 16
 

@@ -21,8 +21,8 @@ from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.assembler import CALL, INSTRUCTION, too_complex
 from pyperfbpf.filters.kernel.frame import TABLE
 from pyperfbpf.filters.kernel.linker import link, split_routines
-from pyperfbpf.filters.kernel.places import Places
 from pyperfbpf.filters.kernel.program import COUNTS, CPUS, Route, generate
+from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges
 from pyperfbpf.live import features
 from pyperfbpf.live.availability import is_exact
 from pyperfbpf.live.counting import count_table
@@ -85,7 +85,7 @@ class Dispatcher:
             _check_unwinding(options.program, plan)
             self._link(lib.PPB_LINK_PROGRAM, options.program.fileno())
 
-    def install(self, where: tree.Condition | None, places: Mapping[tree.Symbols, Places]) -> None:
+    def install(self, where: tree.Condition | None, places: Mapping[tree.Symbols, SymbolRanges]) -> None:
         """Takes the old filter's place in one step, or not at all."""
         main, frame = generate(where, self._action, places.__getitem__, self._routines)
         descriptors: dict[Hashable, int] = {CPUS: self._maps[CPUS].fileno()}

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyperfbpf.errors import TargetError, printable
-from pyperfbpf.symbols.elf import SHT_DYNSYM, SHT_SYMTAB, Elf, string_at
-from pyperfbpf.symbols.lookup import Symbol
+from pyperfbpf.symbols.binaries.elf import SHT_DYNSYM, SHT_SYMTAB, Elf, string_at
+from pyperfbpf.symbols.search.lookup import Symbol
 
 COLD = re.compile(r"\.cold\b")  # entered by a jump, in the middle of a call
 PARTS = re.compile(r"\.(cold|part)\b")  # a call may enter both a function and its part, and so count twice

@@ -13,9 +13,9 @@ from pyperfbpf.live.gate_exits import CATCHER, JUMPERS, UNWINDERS, exits, landin
 from pyperfbpf.live.machine_code import MachineCode
 from pyperfbpf.live.place import Place, file_name
 from pyperfbpf.live.uprobes import Site
-from pyperfbpf.symbols.elf import Elf
-from pyperfbpf.symbols.linking import program_files
-from pyperfbpf.symbols.lookup import Symbol, find_symbols, symbol_names
+from pyperfbpf.symbols.binaries.elf import Elf
+from pyperfbpf.symbols.search.linking import program_files
+from pyperfbpf.symbols.search.lookup import Symbol, find_symbols, symbol_names
 
 _MOST_FUNCTIONS = 64
 

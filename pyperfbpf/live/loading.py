@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import PrivilegeError, TargetError, printable
-from pyperfbpf.symbols.elf import PF_X, PT_LOAD, Elf
+from pyperfbpf.symbols.binaries.elf import PF_X, PT_LOAD, Elf
 
 if TYPE_CHECKING:
     from pyperfbpf.live.child import Child

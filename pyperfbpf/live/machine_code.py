@@ -12,7 +12,7 @@ import numpy as np
 
 from pyperfbpf.errors import UnsupportedError, printable
 from pyperfbpf.fields.store import Array
-from pyperfbpf.symbols.elf import EM_AARCH64, EM_X86_64, PF_X, PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, Elf
+from pyperfbpf.symbols.binaries.elf import EM_AARCH64, EM_X86_64, PF_X, PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, Elf
 
 _PT_GNU_EH_FRAME = 0x6474E550
 _SORTED_TABLE = b"\x01\x1b\x03\x3b"  # the version and encodings of the .eh_frame_hdr that linkers write

@@ -11,9 +11,9 @@ from pyperfbpf.errors import TargetError, printable, suggest
 from pyperfbpf.live.child import Child, environment, find_program
 from pyperfbpf.live.targets import Command, Process, Target, Thread
 from pyperfbpf.live.threads import process_of
-from pyperfbpf.symbols.files import plain_path
-from pyperfbpf.symbols.linking import program_files
-from pyperfbpf.symbols.lookup import process_files
+from pyperfbpf.symbols.history.mappings import plain_path
+from pyperfbpf.symbols.search.linking import program_files
+from pyperfbpf.symbols.search.lookup import process_files
 
 
 class Place:

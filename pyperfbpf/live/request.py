@@ -12,8 +12,8 @@ from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.table import FIELDS, find_field
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.check import Scope, check_filter, check_value
-from pyperfbpf.filters.kernel.places import Places, locate
 from pyperfbpf.filters.kernel.regions import check_mapping
+from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges, locate
 from pyperfbpf.filters.tree import Condition
 from pyperfbpf.live import features
 from pyperfbpf.live.availability import PREPARED, why_not
@@ -51,7 +51,7 @@ class Checker:
 
     def __init__(self, event: Event, place: Place) -> None:
         self._event, self._place = event, place
-        self.places: dict[tree.Symbols, Places] = {}
+        self.places: dict[tree.Symbols, SymbolRanges] = {}
 
     def request(self, options: Options) -> Request:
         names = [*DEFAULT_COLUMNS, *options.fields, *(["stack"] if options.stacks else [])]

@@ -35,7 +35,7 @@ from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.drain import Drain, await_handlers
 from pyperfbpf.perf.events import BP_READ
 from pyperfbpf.samples.stats import Stats
-from pyperfbpf.symbols.procfs import kernel_snapshot
+from pyperfbpf.symbols.history.procfs import kernel_snapshot
 
 _DESCRIPTORS_PER_CPU = 5
 

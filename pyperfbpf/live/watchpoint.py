@@ -14,7 +14,7 @@ from pyperfbpf.errors import EventError, PrivilegeError, TargetError, Unsupporte
 from pyperfbpf.live.entry_points import PARTS, without
 from pyperfbpf.live.loading import held_after_loading, load_bias
 from pyperfbpf.perf.events import Event, breakpoint_event
-from pyperfbpf.symbols.lookup import Symbol, find_symbols, symbol_names
+from pyperfbpf.symbols.search.lookup import Symbol, find_symbols, symbol_names
 
 if TYPE_CHECKING:
     from pyperfbpf.live.place import Place

@@ -15,7 +15,7 @@ from pyperfbpf.fields.store import Array, Mask, Ragged
 from pyperfbpf.fields.table import FIELDS
 from pyperfbpf.samples.offline import refusal
 from pyperfbpf.samples.ranking import group, group_by_name
-from pyperfbpf.symbols.stacks import Stacks, resolve_stacks
+from pyperfbpf.symbols.stacks.resolve import Stacks, resolve_stacks
 
 if TYPE_CHECKING:
     from pyperfbpf.samples.samples import Samples

@@ -18,8 +18,8 @@ from pyperfbpf.filters.evaluate import compute, read_comm
 from pyperfbpf.filters.parser import parse
 from pyperfbpf.filters.syntax import is_signed
 from pyperfbpf.samples.offline import scope_of
-from pyperfbpf.symbols.history import History
-from pyperfbpf.symbols.stacks import TRUNCATED, resolve_stacks
+from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.stacks.resolve import TRUNCATED, resolve_stacks
 
 
 class Column(NamedTuple):

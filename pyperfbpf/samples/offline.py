@@ -16,8 +16,8 @@ from pyperfbpf.filters import tree
 from pyperfbpf.filters.scope import Scope
 from pyperfbpf.perf.attr import Attr, Type
 from pyperfbpf.perf.cgroups import cgroup_folder
-from pyperfbpf.symbols.history import History
-from pyperfbpf.symbols.regions import check_mappings, check_symbols
+from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.search.regions import check_mappings, check_symbols
 
 _FOUND_FROM = {"comm": {"pid", "tid"}, "stack": {"user_regs", "user_stack"}}
 _PERF_OPTIONS = {

@@ -9,8 +9,8 @@ import numpy as np
 
 from pyperfbpf.fields.store import Array, Store
 from pyperfbpf.samples.columns import Column
-from pyperfbpf.symbols.history import History
-from pyperfbpf.symbols.stacks import resolve_leaves, resolve_stacks
+from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.stacks.resolve import resolve_leaves, resolve_stacks
 
 UNKNOWN = "[unknown]"  # perf's word for a symbol or module without a name
 

@@ -17,7 +17,7 @@ from pyperfbpf.samples import ranking
 from pyperfbpf.samples.columns import Column, read_column
 from pyperfbpf.samples.offline import mark_incidental, refusal, scope_of
 from pyperfbpf.samples.rows import Row, rows
-from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.history.history import History
 
 
 class Samples:

@@ -1,1 +1,4 @@
-"""Names for addresses: address spaces over time, ELF, DWARF and unwinding."""
+"""Turns addresses into names, and names into addresses.
+
+Each room imports only from those before it: binaries, history, origins, runtimes, and then stacks and search.
+"""

@@ -5,7 +5,7 @@ import numpy as np
 from pyperfbpf.fields.store import BRANCH, EventInfo, Machine, Ragged, Store
 from pyperfbpf.fields.table import find_field
 from pyperfbpf.samples.samples import Samples
-from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.history.history import History
 
 CYCLES = EventInfo("cycles", b"")
 FAULTS = EventInfo("page-faults", b"", exact_addr=True)

@@ -7,7 +7,7 @@ import pytest
 
 from pyperfbpf.live.gate_exits import JUMPERS, UNWINDERS, exits, landings
 from pyperfbpf.live.machine_code import MachineCode
-from pyperfbpf.symbols.elf import Elf
+from pyperfbpf.symbols.binaries.elf import Elf
 
 
 def run(*argv):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 import pyperfbpf as pb
-from pyperfbpf.symbols.stacks import resolve_stacks
+from pyperfbpf.symbols.stacks.resolve import resolve_stacks
 from tests.support import workload
 
 ARENA = 0x20_0000_0000

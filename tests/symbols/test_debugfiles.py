@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pyperfbpf.symbols.binary import Binary
-from pyperfbpf.symbols.files import open_file
+from pyperfbpf.symbols.binaries.binary import Binary
+from pyperfbpf.symbols.binaries.files import open_file
 from tests.symbols.places import places, run
 
 INLINED = ["innermost", "middle", "outer"]
@@ -34,7 +34,7 @@ def deepest(path, original=None):
     """The longest list of functions at any address of `outer`."""
     start, size = re.search(r"(\w+) (\w+) T outer", run("nm", "-S", original or places())).groups()
     addresses = np.arange(int(size, 16), dtype=np.uint64) + np.uint64(int(start, 16))
-    found = Binary(partial(open_file, str(path)), str(path)).places(addresses, lines=True)
+    found = Binary(partial(open_file, str(path)), str(path)).source_lines(addresses, lines=True)
     return [name for name, _, _ in max(found, key=len)]
 
 
@@ -130,5 +130,5 @@ def test_damaged_files_raise_nothing_but_oserror(tmp_path):
             binary = Binary(partial(open_file, str(tmp_path / "app")), "app")
         if binary:
             readable += 1
-            assert len(binary.places(addresses, lines=True)) == len(addresses)
+            assert len(binary.source_lines(addresses, lines=True)) == len(addresses)
     assert readable > 50

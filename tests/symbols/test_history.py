@@ -8,8 +8,8 @@ import pytest
 
 from pyperfbpf.fields.store import Machine
 from pyperfbpf.perf.sideband import Comm, Exit, Fork, Mmap
-from pyperfbpf.symbols.history import History
-from pyperfbpf.symbols.spaces import all_spaces
+from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.history.spaces import all_spaces
 
 PAGES = 24
 

@@ -8,10 +8,10 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf.fields.store import Machine, Store
-from pyperfbpf.symbols import procfs
-from pyperfbpf.symbols.history import History
-from pyperfbpf.symbols.lookup import kernel_symbols
-from pyperfbpf.symbols.stacks import resolve_leaves, resolve_stacks
+from pyperfbpf.symbols.history import procfs
+from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.search.lookup import kernel_symbols
+from pyperfbpf.symbols.stacks.resolve import resolve_leaves, resolve_stacks
 from tests.support import data
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pyperfbpf.symbols.linking import program_files
-from pyperfbpf.symbols.lookup import find_symbols, path_matcher, readable_names, symbol_names
+from pyperfbpf.symbols.search.linking import program_files
+from pyperfbpf.symbols.search.lookup import find_symbols, symbol_names
+from pyperfbpf.symbols.search.matching import path_matcher, readable_names
 from tests.support import workload
 from tests.symbols.places import places, plugin, run
 from tests.symbols.test_peers import binary_at

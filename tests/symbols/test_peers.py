@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import pyperfbpf as pb
-from pyperfbpf.symbols.binary import Binary
-from pyperfbpf.symbols.files import open_file
-from pyperfbpf.symbols.lookup import kernel_symbols
-from pyperfbpf.symbols.stacks import resolve_stacks
+from pyperfbpf.symbols.binaries.binary import Binary
+from pyperfbpf.symbols.binaries.files import open_file
+from pyperfbpf.symbols.search.lookup import kernel_symbols
+from pyperfbpf.symbols.stacks.resolve import resolve_stacks
 from tests.support import ROOT, workload
 from tests.symbols.places import PERF_RECORD, only_stack, places, record, run, stacks, tool
 
@@ -76,7 +76,7 @@ def test_lines_and_inlines_agree_with_addr2line(path):
     entries = binary.symbols.entries[binary.symbols.entries["function"]]
     addresses = sorted({rng.randrange(entry[0], entry[1]) for entry in rng.sample(entries.tolist(), 300)})
     theirs = addr2line(path, addresses)
-    ours = dict(zip(addresses, binary.places(np.array(addresses, np.uint64), lines=True), strict=True))
+    ours = dict(zip(addresses, binary.source_lines(np.array(addresses, np.uint64), lines=True), strict=True))
     known = [address for address in addresses if theirs[address][0][2]]
     if len(known) < 200:
         pytest.skip(f"{path} has no debug file: see tests/packages.txt")

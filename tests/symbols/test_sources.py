@@ -13,9 +13,9 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf.fields.store import Machine
-from pyperfbpf.symbols import procfs
-from pyperfbpf.symbols.history import History
-from pyperfbpf.symbols.lookup import find_symbols, process_files
+from pyperfbpf.symbols.history import procfs
+from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.search.lookup import find_symbols, process_files
 from tests.support import ROOT
 from tests.symbols.places import (
     IN_ARENA,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pyperfbpf.perf.sideband import Fork, Mmap
-from pyperfbpf.symbols import jit
+from pyperfbpf.symbols.runtimes import jit
 from tests.fields.stores import samples_of
 from tests.support import ROOT, workload
 from tests.symbols.places import functions, only_stack, places, plugin, record, reloaded, run, stacks

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pyperfbpf as pb
-from pyperfbpf.symbols.stacks import resolve_stacks
+from pyperfbpf.symbols.stacks.resolve import resolve_stacks
 from tests.support import data
 from tests.symbols.places import (
     ARENA,

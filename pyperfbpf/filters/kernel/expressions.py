@@ -10,8 +10,8 @@ from pyperfbpf.fields.table import FIELDS
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.assembler import R0, R1, R2, Label, Register
 from pyperfbpf.filters.kernel.frame import CPU, WORD, At, Frame, Function
-from pyperfbpf.filters.kernel.places import Places
 from pyperfbpf.filters.kernel.regions import Exits, Regions
+from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges
 
 COMM = tree.Read("comm")  # two words
 
@@ -25,7 +25,7 @@ class Expressions:
         asm: Function,
         frame: Frame,
         roots: Iterable[tree.Node],
-        locate: Callable[[tree.Symbols], Places],
+        locate: Callable[[tree.Symbols], SymbolRanges],
     ) -> None:
         """`roots` are all that will be evaluated, so that what they share can be remembered."""
         self._asm, self._frame = asm, frame

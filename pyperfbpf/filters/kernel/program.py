@@ -10,8 +10,8 @@ from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, Code, Label
 from pyperfbpf.filters.kernel.expressions import COMM, Expressions
 from pyperfbpf.filters.kernel.frame import CONTEXT, CPU, WORD, Frame, Function, offset_of
-from pyperfbpf.filters.kernel.places import Places
 from pyperfbpf.filters.kernel.regions import Exits
+from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges
 
 CPUS, COUNTS = "cpus", "counts"  # maps
 
@@ -46,7 +46,7 @@ class Action:
 def generate(
     where: tree.Condition | None,
     action: Action,
-    locate: Callable[[tree.Symbols], Places],
+    locate: Callable[[tree.Symbols], SymbolRanges],
     routines: Mapping[Hashable, Code],
 ) -> tuple[Code, Frame]:
     asm, frame = Function(routines), Frame()

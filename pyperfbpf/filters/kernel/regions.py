@@ -16,7 +16,7 @@ from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, R4, R5, R8, R9, Label
 from pyperfbpf.filters.kernel.frame import BASES, CPU, TABLE, WORD, At, Frame, Function, offset_of
 from pyperfbpf.filters.kernel.globs import automaton, items_of, spellings
-from pyperfbpf.filters.kernel.places import FILE_SHIFT, Places
+from pyperfbpf.filters.kernel.symbol_ranges import FILE_SHIFT, SymbolRanges
 
 SPECIAL_MAPPINGS = {
     "[heap]": lib.PPB_REGION_HEAP,
@@ -52,7 +52,7 @@ class Exits(NamedTuple):
 
 
 class Regions:
-    def __init__(self, asm: Function, frame: Frame, locate: Callable[[tree.Symbols], Places]) -> None:
+    def __init__(self, asm: Function, frame: Frame, locate: Callable[[tree.Symbols], SymbolRanges]) -> None:
         self._asm, self._frame, self._locate = asm, frame, locate
 
     def test(self, region: tree.Region, exits: Exits) -> None:
@@ -180,22 +180,22 @@ class Regions:
         asm.compute(">>", R0, 3)
         asm.compute("-", R0, padding)
 
-    def _in_symbols(self, places: Places, exits: Exits) -> None:
+    def _in_symbols(self, found: SymbolRanges, exits: Exits) -> None:
         asm = self._asm
-        if not places.files:
-            self._in_bounds(places.kernel_bounds, exits)
+        if not found.files:
+            self._in_bounds(found.kernel_bounds, exits)
             return
-        memo = self._look_up(exits, "locate_file", lambda: asm.set(R5, places.bss))
+        memo = self._look_up(exits, "locate_file", lambda: asm.set(R5, found.bss))
         asm.load(R1, CPU, memo + _ANSWER)
         asm.load(R2, CPU, memo + _BIAS)
         asm.compute("+", R0, R2)
         identified = Label()
-        for identity in places.files:
+        for identity in found.files:
             asm.jump_if(R1, "==", identity, identified)
             asm.compute("+", R0, 1 << FILE_SHIFT)
         asm.jump(exits.false)
         asm.place(identified)
-        self._in_bounds(places.bounds, exits)
+        self._in_bounds(found.bounds, exits)
 
     def _in_mappings(self, glob: str, exits: Exits) -> None:
         asm = self._asm

@@ -12,7 +12,7 @@ import numpy as np
 
 from pyperfbpf.fields.ragged import flatten
 from pyperfbpf.fields.store import Array, Ragged
-from pyperfbpf.symbols.chains import USER
+from pyperfbpf.symbols.stacks.chains import USER
 
 RECORD = 22  # PERF_RECORD_CALLCHAIN_DEFERRED
 _MARKER = np.uint64(2**64 - 640)

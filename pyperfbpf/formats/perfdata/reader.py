@@ -24,7 +24,7 @@ from pyperfbpf.formats.perfdata.stream import RecordStream
 from pyperfbpf.perf.sideband import Comm, Fork, Mmap, Sideband
 from pyperfbpf.samples.offline import refusal
 from pyperfbpf.samples.stats import Stats
-from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.history.history import History
 
 _FIRST_COLUMNS = ("ip", "pid", "tid", "time", "cpu", "period", "event")
 

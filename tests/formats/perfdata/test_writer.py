@@ -15,7 +15,7 @@ from pyperfbpf.fields.store import EventInfo
 from pyperfbpf.formats.perfdata.writer import Writer
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.recording import Recording, load
-from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.history.history import History
 from tests.formats.perfdata.tools import (
     FAULTS,
     MACHINE,

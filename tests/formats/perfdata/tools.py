@@ -13,7 +13,7 @@ from pyperfbpf.perf.attr import Attr
 from pyperfbpf.perf.sideband import CgroupName, Comm, Mmap
 from pyperfbpf.recording import Recording
 from pyperfbpf.samples.stats import Stats
-from pyperfbpf.symbols.history import History
+from pyperfbpf.symbols.history.history import History
 from tests import peers
 
 MACHINE = Machine("x86_64", "example", "6.12.0", "AuthenticAMD,25,1,1")

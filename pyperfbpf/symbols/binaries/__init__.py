@@ -1,0 +1,1 @@
+"""One ELF file: its symbols, source lines, debug files and unwinding rules."""

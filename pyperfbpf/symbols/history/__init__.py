@@ -1,0 +1,1 @@
+"""What each process had mapped and what each thread was called, at every time of a recording."""

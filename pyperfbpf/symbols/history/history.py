@@ -1,0 +1,129 @@
+"""What a recording knows besides its samples: who had what mapped, and under which name, at each time."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from pyperfbpf.fields.store import Array, Machine, Mask
+from pyperfbpf.perf.sideband import CgroupName, Mmap, Sideband
+from pyperfbpf.symbols.binaries.binary import Binary
+from pyperfbpf.symbols.history import procfs
+from pyperfbpf.symbols.history.ancestry import ancestors
+from pyperfbpf.symbols.history.heap_and_stack import mend_heap_and_stack
+from pyperfbpf.symbols.history.held_files import HeldFiles
+from pyperfbpf.symbols.history.lives import Life, lives
+from pyperfbpf.symbols.history.mappings import Identity, identity, is_code
+from pyperfbpf.symbols.history.survivors import survivors
+from pyperfbpf.symbols.history.timeline import ThreadNames
+
+T = TypeVar("T")
+
+
+class History:
+    """The side-band records of a recording, and the indexes that are built from them.
+
+    Adding records is cheap, and is safe while another thread asks for names. An index is built when it is
+    first wanted.
+    """
+
+    def __init__(self, machine: Machine, *, live: bool = False) -> None:
+        self.machine = machine
+        self.live = live
+        self.cgroups: dict[int, str] = {}
+        #: When a loaded file was written. A binary that has no build id and is newer gives no names.
+        self.written: float | None = None
+        #: The wall time at which a loaded file's clock read 0, if the file says so.
+        self.epoch: float | None = None
+        #: The time of a loaded file's last sample.
+        self.last_sample = 0
+        self.held = HeldFiles()
+        #: The binaries that have been read so far. `BinaryFinder` fills this in.
+        self.binaries: dict[Identity, Binary] = {}
+        self._records: list[Sideband] = []
+        self._build_ids: dict[str, bytes] = {}
+        self._earlier_lives: dict[int, Life] = {}
+        self._derived: dict[Callable[[History], Any], Any] = {}
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(self, records: Iterable[Sideband]) -> list[Sideband]:
+        """Returns the records as they were added, with the build ids that were found for them."""
+        added = []
+        for record in records:
+            if isinstance(record, CgroupName):
+                self.cgroups[record.id] = record.path
+            elif self.live and isinstance(record, Mmap) and record.pid > 0 and is_code(record):
+                record = self.held.hold(record)
+            added.append(record)
+        if added:
+            with self._lock:
+                self._records += added
+                self._derived = {}
+        return added
+
+    def add_build_ids(self, build_ids: Mapping[str, bytes]) -> None:
+        """Takes build ids by path, for the mappings whose own records have none."""
+        with self._lock:
+            self._build_ids.update(build_ids)
+            self._derived = {}
+
+    def records(self) -> list[Sideband]:
+        """Returns the records in time order, with every build id that is known filled in."""
+        with self._lock:
+            records = sorted(self._records, key=attrgetter("time"))
+        if not self._build_ids:
+            return records
+        inodes = defaultdict(set)
+        for record in records:
+            if isinstance(record, Mmap) and record.inode:
+                inodes[record.path].add(record.inode)
+        for index, record in enumerate(records):
+            # perf reads build ids when it ends, so they say nothing of a path that was several files.
+            if isinstance(record, Mmap) and not record.build_id and len(inodes[record.path]) < 2:
+                path = procfs.KERNEL if record.path.startswith(procfs.KERNEL) else record.path
+                if build_id := self._build_ids.get(path):
+                    records[index] = record._replace(build_id=build_id)
+        return records
+
+    def successor(self, time: int) -> History:
+        """Returns a history for samples from `time` on, without what had died or been mapped over by then."""
+        records = mend_heap_and_stack(self.records())
+        heir = History(self.machine, live=self.live)
+        heir._records = survivors([r for r in records if r.time < time])
+        heir._records += (r for r in records if r.time >= time)
+        mappings = [r for r in heir._records if isinstance(r, Mmap)]
+        mapped, pids = set(map(identity, mappings)), {mapping.pid for mapping in mappings}
+        pids.update(*ancestors(heir._records).values())
+        heir.cgroups, heir.written = dict(self.cgroups), self.written
+        heir.epoch, heir.last_sample = self.epoch, self.last_sample
+        heir.held.binaries = {key: file for key, file in self.held.binaries.copy().items() if key in mapped}
+        heir.binaries = {key: binary for key, binary in self.binaries.copy().items() if key in mapped}
+        heir.held.jit_folders = {pid: tmp for pid, tmp in self.held.jit_folders.copy().items() if pid in pids}
+        heir._earlier_lives = {pid: life for pid, life in self.lives().items() if pid in pids}
+        return heir
+
+    def lives(self) -> dict[int, Life]:
+        """Returns the life of each process by its id, including those that began in an earlier history."""
+        return lives(self.records(), self._earlier_lives)
+
+    def comm(self, tid: Array, time: Array) -> tuple[Array, Mask]:
+        """Returns each thread's name at its time, and a mask of those that are unknown."""
+        return self.derived(_thread_names).at(tid, time)
+
+    def derived(self, build: Callable[[History], T]) -> T:
+        """Returns `build(self)`, which is remembered until records are added."""
+        derived = self._derived
+        if build not in derived:
+            derived[build] = build(self)
+        result: T = derived[build]
+        return result
+
+
+def _thread_names(history: History) -> ThreadNames:
+    return ThreadNames(history.records())

@@ -1,0 +1,1 @@
+"""Names for code that a language runtime generates or interprets."""

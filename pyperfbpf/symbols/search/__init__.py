@@ -1,0 +1,1 @@
+"""From names to addresses, for filters, gates and watchpoints."""

@@ -1,0 +1,1 @@
+"""From the addresses in samples to named frames."""

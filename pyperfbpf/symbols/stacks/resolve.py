@@ -1,0 +1,162 @@
+"""From samples to named stacks. Each distinct stack is walked once, and each distinct address named once."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pyperfbpf._native import ffi, lib
+from pyperfbpf.fields.store import Array, Mask, Ragged, Store
+from pyperfbpf.perf.pointers import pointer
+from pyperfbpf.symbols.binaries.binary import Binary, SourceLine
+from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.history.mappings import may_be_generated, plain_path
+from pyperfbpf.symbols.history.spaces import Spaces, code_spaces, groups
+from pyperfbpf.symbols.origins.finder import BinaryFinder
+from pyperfbpf.symbols.origins.kernel import kernel_parts
+from pyperfbpf.symbols.runtimes import jit
+from pyperfbpf.symbols.stacks import chains
+from pyperfbpf.symbols.stacks.unwind import unwind
+
+#: struct ppb_site
+_SITE = np.dtype([("address", "u8"), ("mapping", "i4"), ("pid", "u4"), ("returns", "u8")])
+_UNKNOWN: list[SourceLine] = [(None, None, None)]
+
+
+class Frame(NamedTuple):
+    """One function on a stack. An inlined one has the address of its caller. What is unknown is None."""
+
+    address: int
+    symbol: str | None
+    module: str | None
+    file: str | None
+    line: int | None
+
+
+#: Stands for the callers that a truncated stack lacks.
+TRUNCATED = Frame(0, "[truncated]", None, None, None)
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """The named stacks of some samples, with each distinct stack and frame stored once."""
+
+    ids: Array  # each sample's row of `stacks`
+    stacks: Ragged  # indices into `frames`, leaf first
+    frames: list[Frame]
+    truncated: Mask  # by stack: its outermost callers are missing
+    inlined: Mask  # by frame: it was inlined into the next of `frames`, which follows it on every stack
+
+
+def resolve_stacks(store: Store, history: History, *, lines: bool = True) -> Stacks:
+    """Names the stack of each sample. One that has no call chain gets its `ip` alone.
+
+    Without `lines` no DWARF is read, so there are no files, lines or inlined functions.
+    """
+    store = unwind(store, history)
+    rows = chains.rows_of(store, "callchain", np.uint64)
+    if not rows.lengths.all():
+        leaves, bare = chains.leaves(store), rows.lengths == 0
+        rows = Ragged(
+            np.concatenate([rows.data, leaves.data]),
+            np.where(bare, len(rows.data) + leaves.starts, rows.starts),
+            np.where(bare, leaves.lengths, rows.lengths),
+        )
+    return _resolve(store, rows, history, lines)
+
+
+def resolve_leaves(store: Store, history: History) -> Stacks:
+    """Each sample's `ip`, as one frame."""
+    return _resolve(store, chains.leaves(store), history, lines=False)
+
+
+def _resolve(store: Store, rows: Ragged, history: History, lines: bool) -> Stacks:
+    spaces = history.derived(code_spaces)
+    states = chains.states_of(store, spaces)
+    ids, firsts = chains.distinct(rows, states)
+    rows = rows[firsts]
+    entries, depths, sites = _distinct_sites(rows, states[firsts], spaces)
+    truncated = (depths >= chains.frame_limit(store)) | chains.marked_truncated(rows)
+
+    named: list[tuple[str | None, list[SourceLine]]] = [(None, _UNKNOWN)] * len(sites)
+    for members, module, found in _name_sites(sites, spaces, history, lines):
+        for member, own in zip(members.tolist(), found, strict=True):
+            named[member] = module, own
+    frames = [
+        Frame(address, symbol, module, file, line)
+        for address, (module, found) in zip(sites["address"].tolist(), named, strict=True)
+        for symbol, file, line in found
+    ]
+    inlined: Mask = np.zeros(len(frames), bool)
+    if len(frames) > len(sites):
+        first_frames = np.cumsum([0, *(len(found) for _, found in named)])
+        entries, depths = _expand(entries, depths, first_frames)
+        inlined = np.isin(np.arange(len(frames)) + 1, first_frames, invert=True)
+    return Stacks(ids, Ragged.packed(entries, depths), frames, truncated, inlined)
+
+
+def _distinct_sites(rows: Ragged, states: Array, spaces: Spaces) -> tuple[Array, Array, Array]:
+    entries, depths = np.empty(rows.lengths.sum(), np.int32), np.empty(len(states), np.int64)
+    private = [m is not None and may_be_generated(m.path) for m in spaces.mappings]
+    c_rows, _keep = chains.for_c(rows)
+    out = ffi.new("struct ppb_site **")
+    count = lib.ppb_distinct_sites(
+        c_rows, pointer("int64_t", states), spaces.tree, pointer("uint32_t", spaces.pids), private,
+        pointer("int32_t", entries), pointer("int64_t", depths), out,
+    )  # fmt: skip
+    sites = ffi.gc(out[0], lib.free)
+    if count < 0:
+        raise MemoryError
+    return entries[: depths.sum()], depths, np.frombuffer(ffi.buffer(sites, count * _SITE.itemsize)[:], _SITE)
+
+
+def _expand(entries: Array, depths: Array, first_frames: Array) -> tuple[Array, Array]:
+    lengths = np.empty_like(depths)
+    sites = pointer("int32_t", entries), pointer("int64_t", depths), len(depths)
+    firsts, out = pointer("int32_t", first_frames), pointer("int64_t", lengths)
+    frames = np.empty(lib.ppb_expand_sites(*sites, firsts, ffi.NULL, out), np.int32)
+    lib.ppb_expand_sites(*sites, firsts, pointer("int32_t", frames), out)
+    return frames, lengths
+
+
+def _name_sites(
+    sites: Array, spaces: Spaces, history: History, lines: bool
+) -> Iterator[tuple[Array, str, list[list[SourceLine]]]]:
+    """Yields the indices of some sites at a time, with their module and their source lines.
+
+    A site is a distinct address in a distinct mapping. A later answer for a site replaces an earlier one.
+    """
+    addresses = sites["address"] - sites["returns"]
+    finder = BinaryFinder(history)
+    in_binaries: defaultdict[Binary, list[tuple[Array, int]]] = defaultdict(list)
+    generated: defaultdict[tuple[int, tuple[int, ...]], list[Array]] = defaultdict(list)
+    for change, members in groups(sites["mapping"]):
+        mapping = spaces.mappings[change] if change >= 0 else None
+        if change == lib.PPB_SITE_KERNEL:
+            for part in kernel_parts(history):
+                inside = members[(addresses[members] >= part.start) & (addresses[members] < part.end)]
+                names: list[str | None] = [None] * len(inside)
+                if part.symbols:
+                    names = part.symbols.names_at(addresses[inside] - np.uint64(part.bias))
+                yield inside, part.name, [[(name, None, None)] for name in names]
+        elif mapping and (found := finder.locate(mapping)):
+            in_binaries[found[0]].append((members, found[1]))
+        elif mapping and may_be_generated(mapping.path):
+            for pid, own in groups(sites["pid"][members]):
+                generated[pid, jit.makers_of(history, mapping)].append(members[own])
+        elif mapping:
+            yield members, plain_path(mapping.path), [_UNKNOWN] * len(members)
+    for binary, parts in in_binaries.items():
+        in_file = np.concatenate([addresses[members] - np.uint64(bias) for members, bias in parts])
+        yield (
+            np.concatenate([members for members, _ in parts]),
+            binary.path,
+            binary.source_lines(in_file, lines),
+        )
+    jit_names = jit.GeneratedNames(history)
+    for (pid, makers), pieces in generated.items():
+        members = np.concatenate(pieces)
+        names = jit_names.at(pid, makers, addresses[members])
+        yield members, jit.MODULE, [[(name, None, None)] for name in names]
