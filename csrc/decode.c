@@ -44,58 +44,13 @@ static inline bool is_like(const uint8_t *record, struct perf_event_header model
 	return header.type == model.type && header.size == model.size;
 }
 
-typedef uint64_t pair __attribute__((vector_size(16)));
-
-/* `size` is a word or a pair of them. */
-static inline void compare_down(const uint8_t *field, const uint8_t *model, const int64_t *starts, int64_t count,
-				uint64_t *differences, size_t size)
-{
-	pair found = {0}, first = {0}, value = {0};
-
-	memcpy(&first, model, size);
-	memcpy(&found, differences, size);
-#pragma GCC unroll 4
-	for (int64_t row = 0; row < count; row++) {
-		memcpy(&value, field + starts[row], size);
-		found |= value ^ first;
-	}
-	memcpy(differences, &found, size);
-}
-
-static void compare_block(const uint8_t *records, const uint8_t *model, const int64_t *starts, int64_t count,
-			  int64_t words, uint64_t *differences)
-{
-	int64_t at;
-
-	for (at = 0; at + 2 <= words; at += 2)
-		compare_down(records + 8 * at, model + 8 * at, starts, count, differences + at, 16);
-	if (at < words)
-		compare_down(records + 8 * at, model + 8 * at, starts, count, differences + at, 8);
-}
-
-bool ppb_compare_samples(const uint8_t *records, const int64_t *starts, const int64_t *sizes, int64_t count,
-			 int64_t words, uint64_t *differences)
-{
-	for (int64_t first = 0; first < count; first += BLOCK) {
-		int64_t rows = count - first < BLOCK ? count - first : BLOCK;
-
-		for (int64_t row = first; row < first + rows; row++)
-			if (sizes[row] < 8 * words)
-				return false;
-		compare_block(records, records + starts[0], starts + first, rows, words, differences);
-	}
-	return true;
-}
-
 void ppb_scan_records(const uint8_t *records, int64_t size, struct ppb_scan *scan)
 {
-	int64_t at = scan->end, samples = 0, compared = 0, others = 0, capacity = scan->capacity;
+	int64_t at = scan->end, samples = 0, others = 0, capacity = scan->capacity;
 	int64_t *starts = scan->starts, *sizes = scan->sizes;
 	struct perf_event_header header;
 
 	scan->corrupt = false;
-	scan->words = PPB_SCAN_WORDS;
-	memset(scan->differences, 0, sizeof(scan->differences));
 	while (size - at >= (int64_t)sizeof(header) && samples < capacity && others < capacity) {
 		uint64_t follows = 0;
 
@@ -107,22 +62,13 @@ void ppb_scan_records(const uint8_t *records, int64_t size, struct ppb_scan *sca
 		if (header.size > size - at)
 			break;
 		if (header.type == PERF_RECORD_SAMPLE) {
-			int64_t block_end = compared + BLOCK < capacity ? compared + BLOCK : capacity;
-
-			if (header.size < 8 * scan->words)
-				scan->words = header.size / 8;
 			/* Samples of one size come in runs. Stepping by that size, not by each one's own, lets
 			 * the CPU look ahead. */
 			do {
 				starts[samples] = at;
 				sizes[samples++] = header.size;
 				at += header.size;
-			} while (samples < block_end && header.size <= size - at && is_like(records + at, header));
-			if (samples == block_end) {
-				compare_block(records, records + starts[0], starts + compared, samples - compared,
-					      scan->words, scan->differences);
-				compared = samples;
-			}
+			} while (samples < capacity && header.size <= size - at && is_like(records + at, header));
 			continue;
 		}
 		if (header.type == RECORD_TRACING_DATA || header.type == RECORD_AUXTRACE) {
@@ -136,9 +82,6 @@ void ppb_scan_records(const uint8_t *records, int64_t size, struct ppb_scan *sca
 			scan->others[others++] = at;
 		at += header.size + follows;
 	}
-	if (samples)
-		compare_block(records, records + starts[0], starts + compared, samples - compared, scan->words,
-			      scan->differences);
 	scan->end = at;
 	scan->sample_count = samples;
 	scan->other_count = others;
@@ -254,7 +197,7 @@ static void decode_prefix(const uint8_t *records, const int64_t *starts, int64_t
 			  const struct ppb_step *step, const struct ppb_column *columns)
 {
 	for (; step->kind == PPB_STEP_NUMBER; records += step->span, step++) {
-		if (step->column < 0 || !columns[step->column].values)
+		if (step->column < 0)
 			continue;
 		uint32_t width = columns[step->column].width;
 		uint8_t *to = columns[step->column].values + first * width;

@@ -29,8 +29,6 @@ struct ppb_column {
 	uint32_t width;
 };
 
-enum { PPB_SCAN_WORDS = 16 };
-
 struct ppb_scan {
 	int64_t *starts, *sizes; /* of the samples */
 	int64_t *others;         /* where the other records start, but for perf's FINISHED_ROUND */
@@ -38,25 +36,16 @@ struct ppb_scan {
 	int64_t sample_count, other_count;
 	int64_t end;  /* of the last whole record that was taken */
 	bool corrupt; /* the record at `end` has an impossible size */
-	/* What ppb_compare_samples would find in as many words as every sample has, up to PPB_SCAN_WORDS. */
-	int64_t words;
-	uint64_t differences[PPB_SCAN_WORDS];
 };
 
 /* Indexes whole records from `scan->end` on, until they run out or an array is full. */
 void ppb_scan_records(const uint8_t *records, int64_t size, struct ppb_scan *scan);
 
 /* Sample i follows the layout at `steps[layouts[i]]`, or the first if `layouts` is NULL. What a sample
- * lacks is left untouched. With one layout, a column of its leading numbers may have NULL `values`, and is passed
- * over. Returns `count`, or the index of the first sample too short for its layout. */
+ * lacks is left untouched. Returns `count`, or the index of the first sample too short for its layout. */
 int64_t ppb_decode_samples(const uint8_t *records, const int64_t *starts, const int64_t *sizes, int64_t count,
 			   const struct ppb_step *steps, const int32_t *layouts,
 			   const struct ppb_column *columns);
-
-/* Sets the bits in which the first `words` words of any sample differ from the first sample's. False if a sample
- * is shorter than that. */
-bool ppb_compare_samples(const uint8_t *records, const int64_t *starts, const int64_t *sizes, int64_t count,
-			 int64_t words, uint64_t *differences);
 
 /* Gives each sample the owner of the id that it has at `offset`. `ids` ascend, and there is at least one. Returns
  * `count`, or the index of the first sample that is too short or whose id is not among them. */

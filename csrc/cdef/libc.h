@@ -4,5 +4,4 @@
 #define MFD_CLOEXEC ...
 
 void free(void *pointer);
-int madvise(void *address, size_t length, int advice); /* mmap's method would keep the GIL */
 int memfd_create(const char *name, unsigned int flags); /* which conda's Python lacks */

@@ -115,21 +115,6 @@ class Store:
         )
 
 
-def uniform(value: bytes, dtype: np.dtype[Any], length: int) -> Array:
-    """One little-endian value, broadcast."""
-    return np.ndarray(length, dtype, value.ljust(dtype.itemsize, b"\0"), strides=(0,))
-
-
-def is_uniform(array: Array) -> bool:
-    """Whether it is one value, broadcast. A Store's arrays may be, and are then read-only."""
-    return len(array) > 0 and array.strides == (0,)
-
-
-def look_up(table: Array, indices: Array) -> Array:
-    """`table[indices]`, which stays uniform if they are."""
-    return np.broadcast_to(table[indices[:1]], len(indices)) if is_uniform(indices) else table[indices]
-
-
 def concatenate(stores: Sequence[Store]) -> Store:
     """One or more stores of the same events, end to end. An array that one of them lacks is absent there."""
     if len(stores) == 1:

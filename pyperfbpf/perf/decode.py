@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +10,7 @@ import numpy as np
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
-from pyperfbpf.fields.store import Array, Mask, Ragged, uniform
+from pyperfbpf.fields.store import Array, Mask, Ragged
 from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.perf.layout import RAGGED, Layout, Steps, dtype_of
 from pyperfbpf.perf.pointers import bytes_of, pointer
@@ -31,7 +29,6 @@ class Spans(NamedTuple):
 
     starts: Array
     sizes: Array
-    differences: bytes = b""  # the bits in which any differs from the first, as far as that is known
 
     def pointers(self) -> tuple[Any, Any]:
         return pointer("int64_t", self.starts), pointer("int64_t", self.sizes)
@@ -52,9 +49,6 @@ class Decoded(NamedTuple):
     absent: dict[str, Mask]
 
 
-#: The scratch that `scan` needs for each byte of its buffer.
-SCRATCH = 3
-
 #: Gives zeroed room for so many values of the named array.
 Allocator = Callable[[str, int], Array]
 
@@ -63,18 +57,17 @@ def zeroes(name: str, count: int) -> Array:
     return np.zeros(count, dtype_of(name))
 
 
-def scan(buffer: Any, scratch: Any = None) -> Index:
-    """Finds the whole records at the start of a buffer. The index is put in `scratch`, if there is one."""
+def scan(buffer: Any) -> Index:
+    """Finds the whole records at the start of a buffer."""
     records = bytes_of(buffer)
     capacity = len(records) // 8  # the smallest record; pages that are not needed are never touched
     # One block, because glibc then keeps that much freed memory for the next batch instead of unmapping it.
-    starts, sizes, others = np.ndarray((3, capacity), np.int64, scratch)
+    starts, sizes, others = np.empty((3, capacity), np.int64)
     found = ffi.new(
         "struct ppb_scan *", [*(pointer("int64_t", a) for a in (starts, sizes, others)), capacity]
     )
     lib.ppb_scan_records(records, len(records), found)
-    differences = ffi.buffer(found.differences)[: 8 * found.words]
-    samples = Spans(starts[: found.sample_count], sizes[: found.sample_count], differences)
+    samples = Spans(starts[: found.sample_count], sizes[: found.sample_count])
     return Index(samples, others[: found.other_count].tolist(), found.end, found.corrupt)
 
 
@@ -86,31 +79,28 @@ class Decoder:
         carried = [{step.name for step in layout} for layout in layouts]
         lacking = {name: np.array([name not in names for names in carried]) for name in self._steps.names}
         self._lacking = {name: events for name, events in lacking.items() if events.any()}
-        self._prefix_size, self._prefix = _prefix(layouts[0]) if len(layouts) == 1 else (0, {})
 
     def locate(
         self, buffer: Any, samples: Spans, events: Array | None = None, allocate: Allocator = zeroes
     ) -> tuple[dict[str, Array], dict[str, Spans]]:
-        """The numbers in the samples, and where in the buffer their contents of varying length lie.
-
-        A number that is the same in all of them may come as a uniform array, and is then not allocated.
-        """
+        """The numbers in the samples, and where in the buffer their contents of varying length lie."""
         count = len(samples.starts)
-        records = bytes_of(buffer)
-        spans = samples.pointers()
-        numbers, contents, same = {}, {}, self._same(records, *spans, samples.differences)
+        numbers, contents = {}, {}
         columns = ffi.new("struct ppb_column[]", len(self._steps.names))
         for name, column in zip(self._steps.names, columns, strict=True):
             if name in RAGGED:
                 contents[name] = Spans(np.zeros(count, np.int64), np.zeros(count, np.int64))
                 column.starts, column.lengths = contents[name].pointers()
-            elif name in same:
-                numbers[name] = uniform(same[name], dtype_of(name), count)
             else:
                 numbers[name] = allocate(name, count)
                 column.values, column.width = bytes_of(numbers[name]), numbers[name].itemsize
         done = lib.ppb_decode_samples(
-            records, *spans, count, self._steps.native, self._steps.choose(events), columns
+            bytes_of(buffer),
+            *samples.pointers(),
+            count,
+            self._steps.native,
+            self._steps.choose(events),
+            columns,
         )
         if done < count:
             raise BadRecord(_MISFIT, int(samples.starts[done]))
@@ -126,24 +116,10 @@ class Decoder:
                 decoded.absent[name] = lacking[events] | decoded.absent.get(name, False)
         return decoded
 
-    def _same(self, records: Any, starts: Any, sizes: Any, differences: bytes) -> dict[str, bytes]:
-        """Comparing samples costs less than decoding them, and an id, a pid or a CPU often never changes."""
-        words = self._prefix_size // 8
-        if not len(starts):
-            return {}
-        if len(differences) < 8 * words:
-            found = ffi.new("uint64_t[]", words)
-            if not lib.ppb_compare_samples(records, starts, sizes, len(starts), words, found):
-                return {}
-            differences = ffi.buffer(found)[:]
-        first = ffi.buffer(records + starts[0], 8 * words)
-        return {name: first[place] for name, place in self._prefix.items() if not any(differences[place])}
-
 
 def find_owners(buffer: Any, samples: Spans, offset: int, ids: Array, owners: Array) -> Array:
     """For each sample, the owner of the id that it has at `offset`. `ids` ascend."""
-    total = len(samples.starts)
-    found = np.empty(1 if samples.differences[offset : offset + 8] == bytes(8) else total, np.uint16)
+    found = np.empty(len(samples.starts), np.uint16)
     table = pointer("uint64_t", ids), pointer("uint16_t", owners), len(ids)
     done = lib.ppb_find_owners(
         bytes_of(buffer), *samples.pointers(), len(found), offset, *table, pointer("uint16_t", found)
@@ -151,17 +127,7 @@ def find_owners(buffer: Any, samples: Spans, offset: int, ids: Array, owners: Ar
     if done < len(found):
         problem = _MISFIT if samples.sizes[done] < offset + 8 else "is a sample of no event in the file"
         raise BadRecord(problem, int(samples.starts[done]))
-    return uniform(found[:1].tobytes(), found.dtype, total) if (found == found[0]).all() else found
-
-
-def _prefix(layout: Layout) -> tuple[int, dict[str, slice]]:
-    """The size of the numbers that begin a layout, and the places of those that it has only once."""
-    uses, size, places = Counter(step.name for step in layout), 0, {}
-    for step in takewhile(lambda step: step.kind == lib.PPB_STEP_NUMBER, layout):
-        if step.name and uses[step.name] == 1:
-            places[step.name] = slice(size, size + step.size)
-        size += step.span
-    return size, places
+    return found
 
 
 def collect(buffer: Any, count: int, numbers: dict[str, Array], contents: dict[str, Spans]) -> Decoded:

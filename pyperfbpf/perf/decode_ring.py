@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyperfbpf._native import ffi, lib
-from pyperfbpf.fields.store import Array, uniform
+from pyperfbpf.fields.store import Array
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.perf.decode import BadRecord, Decoded, Decoder, Index, collect, fixed_period, marked, scan
 from pyperfbpf.perf.decode_sideband import SidebandDecoder
@@ -25,8 +25,7 @@ class RingDecoder:
         self._payload = payload
         flat = _flattened(own, sent) if payload else own
         self._even = _Even(flat) if all(step.kind == lib.PPB_STEP_NUMBER for step in flat) else None
-        period = fixed_period(attr)
-        self._period = np.uint64(period).tobytes() if period else None
+        self._period = fixed_period(attr)
 
     def decode(self, buffer: Any) -> Decoded:
         """The samples among whole records. The arrays never alias the buffer."""
@@ -36,7 +35,7 @@ class RingDecoder:
             assert isinstance(marks, np.ndarray)
             decoded.absent.update(marked(marks, self._payload.slots))
         if self._period and "period" not in decoded.arrays:
-            decoded.arrays["period"] = uniform(self._period, dtype_of("period"), decoded.length)
+            decoded.arrays["period"] = np.full(decoded.length, self._period, np.uint64)
         return decoded
 
     def _decode_any(self, buffer: Any) -> Decoded:

@@ -99,20 +99,6 @@ static void check(int step, const uint8_t *records, const struct ppb_column *got
 	free(gathered);
 }
 
-static void check_scanned_differences(const uint8_t *records, const struct ppb_scan *scan)
-{
-	uint8_t wanted[sizeof(scan->differences)] = {0};
-	int64_t words = PPB_SCAN_WORDS;
-
-	for (int64_t row = 0; row < scan->sample_count; row++) {
-		if (scan->sizes[row] / 8 < words)
-			words = scan->sizes[row] / 8;
-		for (int at = 0; at < 8 * words; at++)
-			wanted[at] |= records[scan->starts[row] + at] ^ records[scan->starts[0] + at];
-	}
-	assert(scan->words == words && !memcmp(scan->differences, wanted, 8 * words));
-}
-
 static int ascending(const void *left, const void *right)
 {
 	return (*(const uint64_t *)left > *(const uint64_t *)right) - (*(const uint64_t *)left < *(const uint64_t *)right);
@@ -147,20 +133,11 @@ static void check_owners(const uint8_t *records, const struct ppb_scan *scan)
 /* Against the obvious way to do each, on whatever the records are. */
 static void check_shortcuts(const uint8_t *records, int64_t size, const struct ppb_scan *scan)
 {
-	int64_t rows = scan->sample_count, words = below(6);
-	uint64_t found[5] = {0};
-	uint8_t wanted[sizeof(found)] = {0};
-	bool long_enough = true, even = rows && scan->sizes[0] * rows == size;
+	int64_t rows = scan->sample_count;
+	bool even = rows && scan->sizes[0] * rows == size;
 
-	for (int64_t row = 0; row < rows; row++) {
-		long_enough &= scan->sizes[row] >= 8 * words;
+	for (int64_t row = 0; row < rows; row++)
 		even &= scan->sizes[row] == scan->sizes[0];
-		for (int at = 0; long_enough && at < 8 * words; at++)
-			wanted[at] |= records[scan->starts[row] + at] ^ records[scan->starts[0] + at];
-	}
-	assert(ppb_compare_samples(records, scan->starts, scan->sizes, rows, words, found) == long_enough);
-	assert(!long_enough || !memcmp(found, wanted, sizeof(found)));
-	check_scanned_differences(records, scan);
 	check_owners(records, scan);
 	if (!rows || size % scan->sizes[0])
 		return;

@@ -2,75 +2,42 @@
 
 from __future__ import annotations
 
+import mmap
 from typing import Any
 
 import numpy as np
 
-from pyperfbpf.fields.store import Array, Mask, Ragged, is_uniform, uniform
-from pyperfbpf.formats.perfdata.prefault import Helper, Zeroes
+from pyperfbpf.fields.store import Array, Mask, Ragged
 from pyperfbpf.perf.decode import Decoded, zeroes
 
 _MAX_FORESIGHT = 1024
 
 
 class _Growing:
-    """An array that is 0 where nothing was put. Spare room costs nothing until it is touched."""
+    """An array that grows, and is 0 where nothing was put. Spare room costs no memory until it is touched.
 
-    def __init__(self, dtype: np.dtype[Any], helper: Helper) -> None:
-        self._memory, self._helper = Zeroes(0, dtype, helper), helper
-        self._array = self._memory.array
+    `foresight` is how many times the size that is needed now to reserve, whenever the array has to grow.
+    """
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._array = np.zeros(0, dtype)
         self.length = 0
 
     def room(self, start: int, count: int, foresight: float) -> Array:
         if start + count > len(self._array):
-            self._reserve(int((start + count) * foresight), self._array[: self.length])
+            so_far = self._array[: self.length]
+            # np.zeros would ask for huge pages, which a virtual machine is slow to supply.
+            size = int((start + count) * foresight) * so_far.itemsize
+            self._array = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), so_far.dtype)
+            self._array[: self.length] = so_far
         self.length = start + count
-        self._memory.reach(self.length)
         return self._array[start : self.length]
 
     def put(self, start: int, values: Array, foresight: float) -> None:
         self.room(start, len(values), foresight)[:] = values  # numpy skips this if `values` is that very room
 
     def finish(self, length: int) -> Array:
-        if length > len(self._array):
-            self._reserve(length, self._array[: self.length])
-        return self._array[:length]
-
-    def _reserve(self, size: int, so_far: Array) -> None:
-        self._memory = Zeroes(size, so_far.dtype, self._helper)
-        self._array = self._memory.array
-        self._array[: self.length] = so_far
-
-
-class _Thrifty(_Growing):
-    """Holds only one value for as long as it is given uniform arrays of that value."""
-
-    def __init__(self, dtype: np.dtype[Any], helper: Helper) -> None:
-        super().__init__(dtype, helper)
-        self._only: bytes | None = bytes(dtype.itemsize)
-
-    def room(self, start: int, count: int, foresight: float) -> Array:
-        self._spread(start + count, foresight)
-        return super().room(start, count, foresight)
-
-    def put(self, start: int, values: Array, foresight: float) -> None:
-        if self._only is not None and is_uniform(values) and start == self.length:
-            value = values[:1].tobytes()
-            if not start or value == self._only:
-                self._only, self.length = value, start + len(values)
-                return
-        super().put(start, values, foresight)
-
-    def finish(self, length: int) -> Array:
-        if self._only is not None and length == self.length:
-            return uniform(self._only, self._array.dtype, length)
-        self._spread(length, 1)
-        return super().finish(length)
-
-    def _spread(self, length: int, foresight: float) -> None:
-        if self._only is not None:
-            self._reserve(int(length * foresight), uniform(self._only, self._array.dtype, self.length))
-            self._only = None
+        return self.room(0, length, 1)
 
 
 class Columns:
@@ -79,7 +46,6 @@ class Columns:
     def __init__(self) -> None:
         self.length = 0
         self._foresight = 2.0  # how many times its present size an array is expected to reach
-        self._helper = Helper()
         self._values: dict[str, _Growing] = {}
         self._places: dict[str, tuple[_Growing, _Growing]] = {}  # the starts and lengths of ragged arrays
         self._absent: dict[str, _Growing] = {}
@@ -126,18 +92,15 @@ class Columns:
         self._values, self._places, self._absent = {}, {}, {}
         return Decoded(self.length, arrays, absent)
 
-    def close(self) -> None:
-        self._helper.close()
-
     def _begin(self, name: str, example: Array | Ragged, foresight: float) -> None:
-        helper, place = self._helper, np.dtype(np.int64)
+        place = np.dtype(np.int64)
         if isinstance(example, Ragged):
-            self._values[name] = _Growing(example.data.dtype, helper)
-            self._places[name] = _Growing(place, helper), _Growing(place, helper)
+            self._values[name] = _Growing(example.data.dtype)
+            self._places[name] = _Growing(place), _Growing(place)
         else:
-            self._values[name] = _Thrifty(example.dtype, helper)
+            self._values[name] = _Growing(example.dtype)
         self._mark(name, 0, np.ones(self.length, np.bool_), foresight)
 
     def _mark(self, name: str, start: int, mask: Mask, foresight: float) -> None:
         if mask.any():
-            self._absent.setdefault(name, _Growing(mask.dtype, self._helper)).put(start, mask, foresight)
+            self._absent.setdefault(name, _Growing(mask.dtype)).put(start, mask, foresight)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from pyperfbpf.errors import FormatError
-from pyperfbpf.fields.store import EventInfo, Store, is_uniform
+from pyperfbpf.fields.store import EventInfo, Store
 from pyperfbpf.formats.perfdata import deferred
 from pyperfbpf.formats.perfdata.columns import Columns
 from pyperfbpf.formats.perfdata.counters import expand_readings
@@ -50,9 +50,6 @@ class Contents:
         self._events_offset = self._events_offset or offset
         self._events.append(EventInfo("", attr, ids))
         self._demultiplexer = None
-
-    def close(self) -> None:
-        self._columns.close()
 
     def consume(self, buffer: memoryview, index: Index, offset: int) -> None:
         self._consume(buffer, index, offset, compressed=False)
@@ -197,7 +194,7 @@ class Contents:
         if all(dummies) or not any(dummies) or not isinstance(events, np.ndarray):
             return list(range(len(dummies)))
         hidden = np.array(dummies)
-        hidden[events[:1] if is_uniform(events) else events[hidden[events]]] = False
+        hidden[events[hidden[events]]] = False
         return [int(index) for index in np.flatnonzero(~hidden)]
 
     def _identify(self, index: int) -> EventInfo:

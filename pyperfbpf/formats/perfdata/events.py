@@ -9,7 +9,7 @@ import numpy as np
 
 from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
-from pyperfbpf.fields.store import Array, EventInfo, is_uniform, look_up
+from pyperfbpf.fields.store import Array, EventInfo
 from pyperfbpf.formats.perfdata.features import Features
 from pyperfbpf.perf.attr import DUMMY, Attr, Flag, Type
 from pyperfbpf.perf.decode import Allocator, BadRecord, Decoded, Decoder, Spans, find_owners, fixed_period
@@ -83,7 +83,7 @@ class Demultiplexer:
     def decode(self, buffer: memoryview, samples: Spans, allocate: Allocator) -> Decoded:
         events = self._events(buffer, samples) if len(self.attrs) > 1 else None
         first = 0 if events is None else int(events[0])
-        if events is None or len(self._alone) == 1 or is_uniform(events):
+        if events is None or len(self._alone) == 1 or (events == first).all():
             run = self._alone[self.layouts[first]].decode(buffer, samples, None, allocate)
         else:
             run = self._mixed.decode(buffer, samples, events, allocate)
@@ -96,9 +96,9 @@ class Demultiplexer:
         if not self._periods.any():
             return
         events, stated = samples.arrays.get("event"), samples.arrays.get("period")
-        if not isinstance(events, np.ndarray):
-            events = np.broadcast_to(0, samples.length)
-        fixed = look_up(self._periods, events)
+        fixed = (
+            self._periods[events] if isinstance(events, np.ndarray) else self._periods.repeat(samples.length)
+        )
         if not isinstance(stated, np.ndarray):
             samples.arrays["period"] = fixed
             if not self._periods.all():

@@ -1,80 +1,34 @@
-"""Puts samples in time order, in place. Files are nearly in order: sorted runs, one a CPU, that overlap."""
+"""Puts a file's samples in time order, in place.
+
+perf writes one CPU's ring after another, so a file is a series of sorted runs that overlap their neighbours.
+Sorting only the overlaps takes far less time and memory than sorting the whole.
+"""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 
-from pyperfbpf.fields.store import Array, Ragged, is_uniform
+from pyperfbpf.fields.store import Array, Ragged
 from pyperfbpf.perf.decode import Decoded
 
-_BLOCK = 1 << 18  # samples compared at a time, so that the answers need no fresh memory
-_BATCH = 1 << 15
-_SPANS_A_THREAD, _MAX_THREADS = 4, 4
-_SHORT_RUN = 2048  # below this on average, looking at each run costs more than it saves
+_SHORT_RUN = 2048  # when runs are shorter than this on average, one sort of everything is quicker
 
 
 def sort_by_time(samples: Decoded) -> None:
-    """Ties keep their order."""
+    """Samples with the same time keep their order."""
     time = samples.arrays.get("time")
     if not isinstance(time, np.ndarray):
         return
+    # Several arrays may share one mask, which must be moved only once.
     arrays: list[Array] = list({id(mask): mask for mask in samples.absent.values()}.values())
     for array in samples.arrays.values():
         arrays += [array.starts, array.lengths] if isinstance(array, Ragged) else [array]
-    arrays = [array for array in arrays if not is_uniform(array)]
-    spans = list(_joined(tangles(time)))
-    threads = min(len(os.sched_getaffinity(0)), len(spans) // _SPANS_A_THREAD, _MAX_THREADS)
-    longest = max((span.stop - span.start for span in spans), default=0)
-    _share(partial(_sort, iter(spans), longest, time, arrays), threads)
-
-
-def _share(work: Callable[[], None], threads: int) -> None:
-    """Runs `work` in so many threads at once, counting this one."""
-    helpers = []
-    with ExitStack() as stack:
-        if threads > 1:
-            with suppress(RuntimeError):  # Python starts no threads once it is shutting down
-                from concurrent.futures import ThreadPoolExecutor
-
-                pool = stack.enter_context(ThreadPoolExecutor(threads - 1, "pyperfbpf-sort"))
-                for _ in range(threads - 1):
-                    helpers.append(pool.submit(work))
-        work()
-    for helper in helpers:
-        helper.result()
-
-
-def _sort(spans: Iterator[slice], longest: int, time: Array, arrays: list[Array]) -> None:
-    scratch = np.empty(longest * max((array.itemsize for array in arrays), default=0), np.uint8)
-    for span in spans:
+    for span in list(tangles(time)):
         order = np.argsort(time[span], kind="stable")
-        for part in (array[span] for array in arrays):
-            if part[0] != part[-1] or (part != part[0]).any():
-                # Any mode but the default writes straight to `out`.
-                part[:] = part.take(order, out=scratch[: part.nbytes].view(part.dtype), mode="clip")
-
-
-def _joined(spans: Iterator[slice]) -> Iterator[slice]:
-    """Short neighbours as one, so that numpy works for long enough without the GIL."""
-    joined = next(spans, None)
-    if joined:
-        for span in spans:
-            if span.stop - joined.start > _BATCH or span.start - joined.stop > _SHORT_RUN:
-                yield joined
-                joined = span
-            joined = slice(joined.start, span.stop)
-        yield joined
-
-
-def _descents(time: Array) -> Array:
-    """Where a sample is earlier than the one before it."""
-    blocks = ((at, time[at : at + _BLOCK + 1]) for at in range(0, max(len(time), 1), _BLOCK))
-    return np.concatenate([np.flatnonzero(block[1:] < block[:-1]) + (at + 1) for at, block in blocks])
+        for array in arrays:
+            array[span] = array[span][order]
 
 
 def tangles(time: Array) -> Iterator[slice]:
@@ -82,7 +36,7 @@ def tangles(time: Array) -> Iterator[slice]:
 
     A sample is in its place if none before it is later and none after it is earlier.
     """
-    starts = _descents(time)
+    starts = np.flatnonzero(time[1:] < time[:-1]) + 1  # where each run but the first begins
     if not len(starts):
         return
     if len(starts) * _SHORT_RUN > len(time):

@@ -70,7 +70,6 @@ class _Reader:
         self._end = 0
 
     def read(self, path: str, stdin: bool, stack: ExitStack) -> None:
-        stack.callback(self._contents.close)
         folder = not stdin and os.path.isdir(path)  # from `perf record --threads` or `--kcore`
         if folder and not Path(path, "data").is_file():
             raise FormatError("it is a folder, and not one that `perf record` made")

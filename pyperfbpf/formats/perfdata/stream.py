@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import io
-import mmap
 from collections.abc import Callable
 
-import numpy as np
-
 from pyperfbpf.errors import FormatError
-from pyperfbpf.perf.decode import SCRATCH, BadRecord, Index, scan
+from pyperfbpf.perf.decode import BadRecord, Index, scan
 
 CHUNK = 4 << 20
 #: Compressed records may grow to this many times their size, beyond the allowance.
@@ -32,21 +29,14 @@ class RecordStream:
 
     def read_from(self, file: io.BufferedIOBase, size: int | None) -> None:
         """Takes `size` bytes, or all that there are."""
-        rest, room = memoryview(b""), 0
-        # Once it has freed a block this large, glibc reuses numpy's temporaries instead of mapping each anew.
-        np.empty(4 * CHUNK, np.uint8)
+        rest = buffer = memoryview(b"")
         while True:
-            if room < max(CHUNK, 2 * len(rest)):  # a record can have a trace after it
-                room = max(CHUNK, 2 * len(rest))
-                memory = np.empty(room + mmap.PAGESIZE, np.uint8)
-                # Little of this is touched, so it is not numpy's, which would have huge pages.
-                scratch = mmap.mmap(-1, SCRATCH * room, mmap.MAP_PRIVATE)
-            # Each byte keeps its place in the page: AMD's CPUs copy five times slower to just beyond it.
-            buffer = memory.data[(self.offset - memory.ctypes.data) % mmap.PAGESIZE :][:room]
+            if len(buffer) < max(CHUNK, 2 * len(rest)):  # a record can have a long hardware trace after it
+                buffer = memoryview(bytearray(max(CHUNK, 2 * len(rest))))
             buffer[: len(rest)] = rest
             count = file.readinto(buffer[len(rest) :][:size])
             filled = buffer[: len(rest) + count]
-            self._hand_over(filled, index := scan(filled, scratch))
+            self._hand_over(filled, index := scan(filled))
             if not count or index.corrupt:
                 return
             rest, size = filled[index.end :], None if size is None else size - count

@@ -22,7 +22,7 @@ def test_it_equals_a_stable_sort(seed):
     assert (samples.absent["row"] == (arrays["row"] % 3 == 0)).all()
 
 
-def test_a_large_file_from_two_cpus_is_sorted_by_threads():
+def test_a_large_file_from_two_cpus_is_sorted():
     chance = np.random.default_rng(0)
     rounds = np.cumsum(chance.integers(0, 3, (2, 40, 8000)).reshape(2, -1), axis=1).reshape(2, 40, -1)
     time = rounds.transpose(1, 0, 2).ravel().astype(np.uint64)
@@ -32,7 +32,7 @@ def test_a_large_file_from_two_cpus_is_sorted_by_threads():
     assert (arrays["row"] == expected).all()
 
 
-@pytest.mark.parametrize("place", [2**18 - 2, 2**18 - 1, 2**18, 2**19 - 2])
+@pytest.mark.parametrize("place", [0, 2**18, 2**19 - 2])
 def test_one_swap_is_found_anywhere(place):
     time = np.arange(2**19)
     time[place : place + 2] = place + 1, place
