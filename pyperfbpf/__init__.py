@@ -21,6 +21,8 @@ from pyperfbpf.recording import Recording, load
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
 
+__version__ = "0.1.0"
+
 __all__ = [
     "BpfError",
     "BpfObject",

@@ -57,7 +57,7 @@ class BpfObject:
                 raise UsageError(f"`{name}` is a dict by name, not {type(given).__name__}.")
         self._image, self._label = read_image(path_or_bytes)
         self._links: set[Handle[Any]] = set()
-        self._handle = Handle(self._open(), partial(_release, self._links), self._label)
+        self._handle: Handle[Any] = Handle(self._open(), partial(_release, self._links), self._label)
         self._parts = ExitStack()
         try:
             with self._handle as pointer:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.bpf.encode import encode
@@ -15,8 +15,15 @@ from pyperfbpf.bpf.raw import options
 from pyperfbpf.bpf.shapes import unsigned
 from pyperfbpf.errors import BpfError, PrivilegeError, TargetError, UsageError, printable
 
-if TYPE_CHECKING:
-    from pyperfbpf.bpf.object import BpfObject
+
+class Owner(Protocol):
+    """What a program needs of its BpfObject. A program refers to that object, and so keeps it loaded."""
+
+    _handle: Handle[Any]
+    _links: set[Handle[Any]]
+
+    @property
+    def maps(self) -> Mapping[str, Any]: ...
 
 
 class _HasFileno(Protocol):
@@ -26,7 +33,7 @@ class _HasFileno(Protocol):
 class Link:
     """Keeps a program attached until it, or the program's object, is closed."""
 
-    def __init__(self, handle: Handle[Any], owner: BpfObject) -> None:
+    def __init__(self, handle: Handle[Any], owner: Owner) -> None:
         self._handle = handle
         self._object = owner
         owner._links.add(handle)
@@ -46,7 +53,7 @@ class Link:
 class Program:
     """One function with a SEC() of a BpfObject."""
 
-    def __init__(self, pointer: Any, owner: BpfObject) -> None:
+    def __init__(self, pointer: Any, owner: Owner) -> None:
         self._pointer = pointer  # valid only while the owner's handle is lent
         self._object = owner
         self.name: str = os.fsdecode(ffi.string(lib.bpf_program__name(pointer)))

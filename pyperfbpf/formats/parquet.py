@@ -24,7 +24,7 @@ def write(file: BinaryIO, samples: Samples, stats: Stats, where: str | None) -> 
         names = (*_ORIGIN, *samples.columns, *(_PLACE if "stack" in samples.columns else ()))
     else:
         names = (*_ORIGIN, *_SAMPLE, *_PLACE, *samples.columns)
-    parts = batches(samples, dict.fromkeys(names))
+    parts = batches(samples._table, dict.fromkeys(names))
     first = next(parts)
     about = {"where": where, "stats": asdict(stats), "machine": asdict(samples._store.machine)}
     schema = first.schema.with_metadata({"pyperfbpf": json.dumps(about)})

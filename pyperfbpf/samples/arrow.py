@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,8 @@ from pyperfbpf.fields.store import Array, Mask, Ragged
 from pyperfbpf.fields.table import FIELDS
 from pyperfbpf.samples.offline import refusal
 from pyperfbpf.samples.ranking import group, group_by_name
+from pyperfbpf.samples.table import Table
 from pyperfbpf.symbols.stacks.resolve import Stacks, resolve_stacks
-
-if TYPE_CHECKING:
-    from pyperfbpf.samples.samples import Samples
 
 #: Gives some rows of a column as an Arrow array.
 Source = Callable[[slice], Any]
@@ -34,45 +32,45 @@ def require_pyarrow() -> Any:
     return pyarrow
 
 
-def to_arrow(samples: Samples) -> Any:
-    return require_pyarrow().Table.from_batches(list(batches(samples, samples.columns)))
+def to_arrow(table: Table) -> Any:
+    return require_pyarrow().Table.from_batches(list(batches(table, table.names)))
 
 
-def batches(samples: Samples, names: Iterable[str]) -> Iterator[Any]:
+def batches(table: Table, names: Iterable[str]) -> Iterator[Any]:
     """One or more record batches. Besides columns, `names` may be host, symbol, module and truncated.
 
     A field that was not recorded is null.
     """
-    converter = _Converter(samples)
+    converter = _Converter(table)
     sources = {printable(name): converter.source(name) for name in names}
-    chains = samples._store.arrays.get("callchain")
-    frames = len(samples) + (int(chains.lengths.sum()) if isinstance(chains, Ragged) else 0)
-    step = max(_BATCH_FRAMES * len(samples) // max(frames, 1), 1)
-    for start in range(0, max(len(samples), 1), step):
-        rows = slice(start, min(start + step, len(samples)))
+    chains = table.store.arrays.get("callchain")
+    frames = table.store.length + (int(chains.lengths.sum()) if isinstance(chains, Ragged) else 0)
+    step = max(_BATCH_FRAMES * table.store.length // max(frames, 1), 1)
+    for start in range(0, max(table.store.length, 1), step):
+        rows = slice(start, min(start + step, table.store.length))
         yield converter.pa.record_batch([source(rows) for source in sources.values()], list(sources))
 
 
 class _Converter:
-    def __init__(self, samples: Samples) -> None:
+    def __init__(self, table: Table) -> None:
         self.pa = require_pyarrow()
-        self._samples, self._store = samples, samples._store
+        self._table, self._store = table, table.store
 
     def source(self, name: str) -> Source:
         pa, store = self.pa, self._store
         if name == "host":
             return self._chosen(self._texts([store.machine.host]), np.zeros(store.length, np.intp))
         if name in ("symbol", "module"):
-            keys, index = group_by_name(store, self._samples._history, name)
+            keys, index = group_by_name(store, self._table.history, name)
             return self._chosen(self._texts(keys), index)
         if name == "truncated":
             return self._chosen(pa.array(self._stacks.truncated), self._stacks.ids)
         if name == "stack":
             return self._stack()
-        if name in FIELDS and name not in self._samples.columns and refusal(store, name):
+        if name in FIELDS and name not in self._table.names and refusal(store, name):
             kind = pa.string() if name == "comm" else pa.from_numpy_dtype(np.dtype(FIELDS[name].dtype))
             return lambda rows: pa.nulls(rows.stop - rows.start, kind)
-        column = self._samples._column(name)
+        column = self._table.column(name)
         if name == "event" or column.values.dtype.kind == "U":
             keys, index = group(column)
             return self._chosen(self._texts(keys.tolist()), index)
@@ -89,7 +87,7 @@ class _Converter:
 
     @cached_property
     def _stacks(self) -> Stacks:
-        return resolve_stacks(self._store, self._samples._history)
+        return resolve_stacks(self._store, self._table.history)
 
     def _stack(self) -> Source:
         pa, resolved = self.pa, self._stacks

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pyperfbpf.errors import UnknownName, UsageError, notice, printable, suggest
+from pyperfbpf.errors import UnknownName, UsageError, notice, printable
 from pyperfbpf.fields.store import Array, Store
-from pyperfbpf.fields.table import find_field
 from pyperfbpf.filters.check import check_filter
 from pyperfbpf.filters.evaluate import matches
-from pyperfbpf.filters.source import quoted, shortened
-from pyperfbpf.samples import ranking
-from pyperfbpf.samples.columns import Column, read_column
-from pyperfbpf.samples.offline import mark_incidental, refusal, scope_of
+from pyperfbpf.filters.source import quoted
+from pyperfbpf.samples import arrow, ranking
+from pyperfbpf.samples.columns import Column
+from pyperfbpf.samples.offline import scope_of
 from pyperfbpf.samples.rows import Row, rows
+from pyperfbpf.samples.table import Table
 from pyperfbpf.symbols.history.history import History
 
 
@@ -27,10 +27,13 @@ class Samples:
     """
 
     def __init__(self, store: Store, columns: Sequence[str], history: History) -> None:
-        self._store = mark_incidental(store, columns) if store.counted else store
-        self._columns = tuple(dict.fromkeys(columns))
-        self._history = history
-        self._read: dict[str, Column] = {}
+        self._table = table = Table(store, columns, history)
+        self._store, self._columns, self._history, self._column = (
+            table.store,
+            table.names,
+            history,
+            table.column,
+        )
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -82,9 +85,7 @@ class Samples:
 
     def to_arrow(self) -> Any:
         """The columns as a pyarrow Table, which leads to pandas and Polars. Needs pyperfbpf[arrow]."""
-        from pyperfbpf.samples.arrow import to_arrow
-
-        return to_arrow(self)
+        return arrow.to_arrow(self._table)
 
     def _warn_of_mixed_periods(self) -> None:
         store = self._store
@@ -105,30 +106,3 @@ class Samples:
         if weights.values.dtype.kind not in "uib":
             raise UsageError(f"{quoted(weight)} is not a number, so it cannot be a weight")
         return weights
-
-    def _column(self, name: str, *, expression: bool = False) -> Column:
-        if not isinstance(name, str):
-            raise UsageError(
-                f"a column is chosen by name, not by {type(name).__name__}. To choose samples, use where()."
-            )
-        name = self._resolve(name, expression)
-        if name not in self._read:
-            self._read[name] = read_column(self._store, self._history, name)
-        return self._read[name]
-
-    def _resolve(self, name: str, expression: bool) -> str:
-        """The spelling that a column is read by."""
-        wanted = name.strip().lower()
-        if name in self._columns:
-            return name
-        if wanted == "event" or (wanted in ("count", "overflow") and wanted in self._store.arrays):
-            return wanted
-        if field := find_field(name, self._store.machine.arch):
-            if reason := refusal(self._store, field.name):
-                raise UnknownName(reason.replace("\n", ". "))
-            return field.name
-        if expression and not wanted.isidentifier():
-            return name
-        near = suggest(shortened(name), (*self._columns, *(("symbol", "module") if expression else ())))
-        known = ", ".join(map(printable, self._columns))
-        raise UnknownName(f"there is no column {quoted(name)}.{near} The columns are {known}.")
