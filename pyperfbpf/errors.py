@@ -60,11 +60,11 @@ class FormatError(Error):
 
 
 class Notice(UserWarning):
-    """The job goes on, but not quite as asked."""
+    """A warning that the work goes on, but not quite as it was asked for."""
 
 
 def notice(message: str) -> None:
-    """Warns at the caller's own line, so that warning filters by module and "once a place" work for them."""
+    """Issues a Notice that points at the user's own line, so that their warning filters apply to it."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
         frame, level = frame.f_back, level + 1
@@ -72,13 +72,13 @@ def notice(message: str) -> None:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence, with a space before it, that offers the known names nearest to `name`; or nothing."""
+    """Returns " Did you mean ...?" with the known names nearest to `name`, or "" if none is near."""
     near = difflib.get_close_matches(name, list(known), n=3)
     return f" Did you mean {' or '.join(f'`{printable(n)}`' for n in near)}?" if near else ""
 
 
 def printable(text: str) -> str:
-    """Outside text with control characters and undecodable bytes spelled out, so that it stays text."""
+    """Escapes control characters and undecodable bytes, so that outside text cannot drive a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else _escape(c) for c in text)

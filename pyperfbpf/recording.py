@@ -15,7 +15,11 @@ from pyperfbpf.symbols.history.history import History
 
 
 class Recording(Samples):
-    """Samples in time order. `pb.record`, `Profiler.recording` and `pb.load` make them."""
+    """The samples of a finished run, in time order, with `stats` that account for those that were not kept.
+
+    `pb.record`, `Profiler.recording` and `pb.load` return one. It is read like any `Samples`, and it can also
+    be saved.
+    """
 
     def __init__(
         self,
@@ -30,7 +34,7 @@ class Recording(Samples):
         carried: Mapping[int, bytes] | None = None,
     ) -> None:
         super().__init__(store, columns, history)
-        #: Who was kept, and why the others were not.
+        #: How many samples were kept, and why the others were not.
         self.stats = stats
         #: A Command's exit status, negative for a signal; otherwise None.
         self.returncode = returncode
@@ -107,7 +111,7 @@ class Recording(Samples):
 
 
 def _line_end(where: str) -> str:
-    """What closes a filter's last comment, so that more can follow."""
+    """Returns the line break that ends a comment in a filter, so that another condition can follow it."""
     return "\n" if "#" in where else ""
 
 

@@ -1,4 +1,7 @@
-"""Reads shapes and variables out of an object's BTF (Documentation/bpf/btf.rst), on demand."""
+"""Reads types and global variables from BTF, the type information that clang puts in a BPF object.
+
+The kernel's Documentation/bpf/btf.rst describes the format.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +29,8 @@ _INT_SIGNED, _INT_BOOL = 1 << 24, 4 << 24
 
 
 class _Entry(NamedTuple):
+    """One type as BTF stores it: the fields of its header, and a pointer to the rows that follow the header."""
+
     name: str
     kind: int
     length: int
@@ -39,6 +44,8 @@ class _Entry(NamedTuple):
 
 
 class Variable(NamedTuple):
+    """A global variable, and where it lies in its data section."""
+
     name: str
     section: str
     offset: int
@@ -50,7 +57,10 @@ def damaged(how: str) -> FormatError:
 
 
 def _is_sound(shape: Shape) -> bool:
-    """Nobody else checks this: when the kernel refuses an object's BTF, libbpf loads the object without."""
+    """Checks that a type's sizes and offsets add up.
+
+    Nothing else checks this: when the kernel refuses an object's BTF, libbpf loads the object without it.
+    """
     if isinstance(shape, Scalar):
         return shape.size in _SIZES.get(shape.kind, (1, 2, 4, 8, 16))
     if isinstance(shape, Array):
@@ -71,7 +81,9 @@ def _fits(member: Member, record: Record) -> bool:
 
 
 class Btf:
-    """Holds a copy, so that types outlive their object."""
+    """The types of one object. It keeps a copy of the BTF, so that types can be read after the object is
+    closed.
+    """
 
     def __init__(self, original: Any) -> None:
         size = ffi.new("uint32_t *")
@@ -98,7 +110,8 @@ class Btf:
                         yield Variable(name, section.name, offset, type_id)
 
     def is_volatile(self, type_id: int) -> bool:
-        self.shape(type_id)  # which refuses a type that contains itself
+        # Reading the shape refuses a type that contains itself, on which the recursion below would never end.
+        self.shape(type_id)
         entry = self._entry(type_id)
         if entry.kind == Kind.ARRAY:
             return self.is_volatile(entry.rows("III", 1)[0][0])

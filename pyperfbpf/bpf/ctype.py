@@ -58,7 +58,9 @@ def dtype_of(shape: Shape) -> np.dtype[Any]:
 
 
 def _inner(shape: Shape) -> Any:
-    """Inside an array or record a number has ctypes' own type, which reads as a Python number."""
+    """Returns the type of an item or a member. For a number that is ctypes' own, which reads as a Python
+    number.
+    """
     if isinstance(shape, Scalar) and shape.size <= _WORD:
         return np.ctypeslib.as_ctypes_type(dtype_of(shape))
     return ctypes_of(shape)
@@ -90,10 +92,12 @@ class _Number:
         return next(names, repr(self.value))
 
     def __bytes__(self) -> bytes:
-        return bytes(_memory(self))  # or bytes() would take the number for a length
+        # Without this method, bytes() would take the number for a length.
+        return bytes(_memory(self))
 
     def __copy__(self, memo: object = None) -> _Number:
-        return type(self)(self.value)  # free of the global that it was read from
+        # Assigning to a copy must not write to the global that the original was read from.
+        return type(self)(self.value)
 
     __deepcopy__ = __copy__
 
@@ -131,7 +135,7 @@ for _conversion in (int, float, bool, hash, round, divmod):
 
 
 class _Wide:
-    """__int128, which ctypes lacks."""
+    """Gives `value` to a 128-bit integer, for which ctypes has no type."""
 
     __slots__ = ()
 
@@ -141,6 +145,8 @@ class _Wide:
 
 
 class _Array:
+    """Makes a ctypes array check what is assigned to it, and compare equal to lists, tuples and bytes."""
+
     __slots__ = ()
 
     def __setitem__(self: Any, index: int | slice, value: Any) -> None:
@@ -173,6 +179,8 @@ class _Array:
 
 
 class _Record:
+    """Makes a ctypes struct or union check what is assigned to it, and compare and hash by its bytes."""
+
     __slots__ = ()
     _shape_: Record
 
@@ -219,7 +227,9 @@ def _bit_field(member: Member) -> property:
 
 
 def _laid_out(shape: Record) -> Iterator[tuple[str, Any]]:
-    """ctypes' `_fields_`. The names that we add hold a space, so that none can be a member's."""
+    """Yields ctypes' `_fields_` for a record. Names that we add contain a space, so they cannot clash with
+    C's.
+    """
     end = 0
     for index, member in enumerate(shape.members):
         if member.bit_size or not (member.name or isinstance(member.shape, Record)):

@@ -1,4 +1,4 @@
-"""Python values to the bytes of a C type. What does not fit is refused, never cut to size."""
+"""Turns Python values into the bytes of a C type. A value that does not fit is refused, never cut to size."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ _WHOLE_RECORDS: Any = (bytes, bytearray, ctypes.Structure, ctypes.Union, np.void
 
 
 def encode(shape: Shape, value: Any, what: str) -> bytes:
-    """`what` names the place, for the error."""
+    """Returns the bytes of `value` as a `shape`. `what` says where the value was to go, for the error
+    message.
+    """
     if isinstance(shape, Scalar):
         if shape.kind == "float":
             return _float(shape, value, what)
@@ -42,7 +44,7 @@ def store_member(memory: memoryview, member: Member, value: Any, what: str) -> N
 
 
 def load_bits(memory: bytes, member: Member) -> int:
-    """A bit field; or a whole integer, for those that ctypes has no type for."""
+    """Reads a bit field, or a whole integer of a size for which ctypes has no type."""
     assert isinstance(member.shape, Scalar)
     width = member.bit_size or 8 * member.shape.size
     span, shift = _span(member)
@@ -70,7 +72,7 @@ def _plain(value: Any) -> Any:
 
 
 def _bits(shape: Scalar, width: int, value: Any, what: str) -> int:
-    """The value in two's complement."""
+    """Checks that the value fits in `width` bits, and returns it in two's complement."""
     if isinstance(value, str) and shape.enumerators:
         if value not in shape.enumerators:
             raise unknown("enumerator", value, shape.name, shape.enumerators)

@@ -16,7 +16,7 @@ from pyperfbpf.errors import UnknownName, UsageError
 
 
 class _NoSuchGlobal(UnknownName, AttributeError):
-    """For `globals.name`, so that hasattr works."""
+    """The error for `globals.name`. It is an AttributeError too, so that hasattr works."""
 
 
 class Globals(Mapping[str, Any]):
@@ -87,7 +87,8 @@ class Globals(Mapping[str, Any]):
         return shape
 
     def _memory(self, variable: Variable) -> Any:
-        # Our own mapping, not libbpf's, which closing the object would pull from under live views.
+        # We map the section ourselves. Closing the object ends libbpf's mapping, while views may still be in
+        # use.
         memory = self._mapped.get(variable.section)
         if memory is None:
             memory = self._mapped[variable.section] = self._sections[variable.section].memory()
@@ -98,5 +99,9 @@ class Globals(Mapping[str, Any]):
 
 
 def _is_shared(section: RawMap) -> bool:
-    """Constants are frozen; and libbpf does not make a section mappable if all its variables are static."""
+    """Says whether a section can be mapped into this process.
+
+    Constants cannot, because they are frozen. Nor can a section whose variables are all static, because
+    libbpf does not ask for it.
+    """
     return section.flags & (MMAPABLE | RDONLY_PROG) == MMAPABLE

@@ -14,7 +14,11 @@ T = TypeVar("T")
 
 
 class Handle(Generic[T]):
-    """`with handle as value` lends the value. Calls into C drop the GIL, so close() waits for the loan."""
+    """Owns a descriptor or a C pointer, and releases it on close() or when it is collected.
+
+    `with handle as value` lends the value out. Calls into C release the GIL, so another thread could close it
+    in the middle of one. For that reason close() waits until the block has ended.
+    """
 
     def __init__(self, value: T, release: Callable[[T], object], what: str) -> None:
         self._value = value

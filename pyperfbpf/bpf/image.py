@@ -16,7 +16,7 @@ _CURE = "Compile BPF C with `pyperfbpf build` or pyperfbpf.build.compile_bpf."
 
 
 def read_image(source: Source) -> tuple[bytes, str]:
-    """The object, and what messages call it."""
+    """Returns the object's bytes, and the name by which messages refer to it."""
     if isinstance(source, bytes | bytearray | memoryview):
         image, label = bytes(source), "the BPF object"
         _check_header(image, "what was given as bytes")

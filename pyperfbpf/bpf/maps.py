@@ -19,9 +19,10 @@ _ARRAYS = (MapType.ARRAY, MapType.PERCPU_ARRAY)
 
 
 class Map(MutableMapping[Any, Any]):
-    """A BPF map. Keys and values are read as ctypes copies, and written from those or from plain Python.
+    """A BPF map, used like a dict. `BpfObject.maps` holds them.
 
-    A per-CPU map's value is an array with one item for each possible CPU.
+    Reading gives copies of keys and values as ctypes objects. Writing takes those, or plain Python values.
+    The value of a per-CPU map is an array with one item for each possible CPU.
     """
 
     def __init__(
@@ -29,7 +30,8 @@ class Map(MutableMapping[Any, Any]):
     ) -> None:
         self._raw = raw
         self._find_key, self._find_value = key, value
-        self._owner = owner  # whose links would end if it were collected
+        # Holding the BpfObject keeps it from being collected, which would detach its programs.
+        self._owner = owner
 
     @cached_property
     def _key(self) -> Shape:
@@ -149,7 +151,7 @@ class Map(MutableMapping[Any, Any]):
 
 
 def _objects(shape: Shape, rows: Rows) -> Iterator[Any]:
-    """ctypes values that share the rows' memory."""
+    """Returns the rows as ctypes values that share the rows' memory."""
     # Not `type * n`: ctypes would cache an array type for every length.
     base = ctypes_of(shape) * 0
     array: Any = type("rows", (base,), {"_length_": len(rows)})
@@ -162,7 +164,7 @@ def _typed(shape: Shape, rows: Rows, stride: int) -> NDArray[Any]:
 
 
 class _Snapshot(MappingView):
-    """One batched read, where the mixins would look up each key, and read again for len()."""
+    """A view that reads the whole map once. Python's own views would make a system call for every key."""
 
     _mapping: Map
 

@@ -1,4 +1,4 @@
-"""libbpf's messages go to `logging`; its failures, and the kernel's, become errors."""
+"""Passes libbpf's messages to `logging`, and turns the failures of libbpf and the kernel into errors."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import BpfError, Error, PrivilegeError, UnsupportedError, printable
 
 logger = logging.getLogger("pyperfbpf.libbpf")
-logger.addHandler(logging.NullHandler())  # or logging's last resort would print warnings to stderr
+# Without a handler, logging would print libbpf's warnings to stderr.
+logger.addHandler(logging.NullHandler())
 
 _LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)  # by enum libbpf_print_level
 _PIECE = struct.Struct("II")
@@ -83,7 +84,7 @@ def failure(action: str, code: int, warnings: Sequence[str] = ()) -> Error:
 
 
 def refusal(program: str, log: str) -> BpfError:
-    """The verifier's refusal: the last line of C that it reached, and the end of its log."""
+    """Makes the error for a program that the verifier refused, with the last line of C that it reached."""
     lines = log.strip().splitlines()
     source = next((line[2:].strip() for line in reversed(lines) if line.startswith("; ")), None)
     place = f" at{_indented([source])}\nIts" if source else ". Its"

@@ -11,11 +11,12 @@ T = TypeVar("T")
 
 
 def listed(names: Iterable[str]) -> list[str]:
-    """Without the names that pyperfbpf.h brings into every object."""
+    """Leaves out the names that pyperfbpf.h adds to every object, which users did not write."""
     return [name for name in names if not name.startswith("ppb_")]
 
 
 def unknown(noun: str, name: object, owner: str, names: Iterable[str]) -> UnknownName:
+    """Makes the error for a name that does not exist, with the names that do."""
     known = listed(names)
     choices = f"It has: {printable(', '.join(sorted(known)))}." if known else "It has none."
     return UnknownName(

@@ -1,4 +1,4 @@
-"""BpfObject: open, configure, load, close."""
+"""Opens a compiled BPF object, configures it and loads it into the kernel."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _STACK_BUILD_ID = 1 << 5
 
 
 class _Declared(NamedTuple):
-    """A map as the object declares it. Sharing another map in its place makes libbpf forget this."""
+    """A map as the object declares it. We note this early, since libbpf forgets it when a map is shared."""
 
     pointer: Any
     kind: int
@@ -125,7 +125,8 @@ class BpfObject:
         if name not in declared:
             raise unknown("map", name, self._label, declared)
         own = declared[name]
-        if isinstance(replacement, RawMap):  # sized at run time, by code that knows both sides
+        # Only our own code passes a RawMap, and it may choose other sizes than the object declares.
+        if isinstance(replacement, RawMap):
             raw = replacement
         elif isinstance(replacement, Map | RingBuffer):
             raw = replacement._raw
@@ -197,6 +198,8 @@ class BpfObject:
 
 
 class _Types(Mapping[str, Any]):
+    """The mapping behind `BpfObject.types`. It builds each ctypes type when it is first asked for."""
+
     def __init__(self, ids: Names[int], shape: Callable[[int], Shape]) -> None:
         self._ids = ids
         self._shape = shape
@@ -213,7 +216,7 @@ class _Types(Mapping[str, Any]):
 
 
 def _release(links: set[Handle[Any]], pointer: Any) -> None:
-    """Links go first, on collection too: a USDT link writes into its object as it detaches."""
+    """Closes the links before the object, because a USDT link writes into its object as it detaches."""
     for link in list(links):  # a copy, since another thread may be closing one
         link.close()
     links.clear()

@@ -51,7 +51,7 @@ class Link:
 
 
 class Program:
-    """One function with a SEC() of a BpfObject."""
+    """A loaded BPF program: one function of a BpfObject that has a SEC(). It runs once it is attached."""
 
     def __init__(self, pointer: Any, owner: Owner) -> None:
         self._pointer = pointer  # valid only while the owner's handle is lent
@@ -115,7 +115,7 @@ class Program:
         return f"<{self._what} in {printable(self.section)}>"
 
     def _instructions(self) -> bytes:
-        """As the kernel got them: relocated, with the functions that it calls appended."""
+        """Returns the code as the kernel got it: relocated, and followed by the functions that it calls."""
         with self._object._handle:
             start = ffi.cast("char *", lib.bpf_program__insns(self._pointer))
             return bytes(ffi.unpack(start, 8 * lib.bpf_program__insn_cnt(self._pointer)))

@@ -31,6 +31,8 @@ _INSTRUCTION_SIZE = 8
 
 
 class MapType(enum.IntEnum):
+    """The kinds of map that we treat specially or name in messages, numbered as in enum bpf_map_type."""
+
     HASH = 1
     ARRAY = 2
     PROG_ARRAY = 3
@@ -57,12 +59,15 @@ def kind_name(kind: int) -> str:
 
 
 def options(name: str, **fields: object) -> Any:
-    """One of libbpf's option structs, which all begin with their own size."""
+    """Makes one of libbpf's option structs, which all begin with their own size."""
     return ffi.new(f"struct {name} *", {"sz": ffi.sizeof(f"struct {name}"), **fields})
 
 
 class RawMap:
-    """A map of bytes. A per-CPU value is `copies` values, each padded to `stride`."""
+    """A map whose keys and values are plain bytes.
+
+    The value of a per-CPU map is `copies` values in a row, each padded to `stride` bytes.
+    """
 
     def __init__(
         self, kind: MapType, name: str, key_size: int, value_size: int, entries: int, flags: int = 0
@@ -76,7 +81,7 @@ class RawMap:
 
     @classmethod
     def duplicate(cls, fd: int, name: str) -> RawMap:
-        """The map behind somebody else's descriptor."""
+        """Opens the map behind a descriptor that someone else owns and will close."""
         self = cls.__new__(cls)
         try:
             self._own(os.dup(fd), name)
@@ -128,12 +133,12 @@ class RawMap:
         self._check("write to", result)
 
     def delete(self, key: bytes) -> bool:
-        """Whether the key was there."""
+        """Deletes a key, and returns whether it was there."""
         with self.handle as fd:
             return self._found("delete from", lib.bpf_map_delete_elem(fd, self._sized(key, self.key_size)))
 
     def dump(self) -> tuple[Rows, Rows]:
-        """Every key and value, one a row."""
+        """Returns all keys and all values, as two arrays of bytes with a row for each entry."""
         width = self.copies * self.stride
         batch = max(1, min(self.entries, _BATCH_BYTES // max(1, self.key_size + width)))
         # The kernel's cursor is a bucket number or a key, by the kind of map.
@@ -159,7 +164,7 @@ class RawMap:
                 start = cursor
 
     def _dump_one_by_one(self, fd: int) -> tuple[Rows, Rows]:
-        """For the kinds that have no batched read, such as stack traces."""
+        """Reads the kinds of map that have no batched read, such as stack traces."""
         found: dict[bytes, bytes] = {}
         key, following = ffi.NULL, ffi.new("char[]", self.key_size)
         while self._found("list", lib.bpf_map_get_next_key(fd, key, following)):

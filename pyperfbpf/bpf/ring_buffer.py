@@ -20,23 +20,27 @@ from pyperfbpf.bpf.raw import RawMap
 from pyperfbpf.bpf.shapes import Shape
 from pyperfbpf.errors import UsageError
 
-# A waiting reader looks again this often: records may come without a wake-up, and we may be closed.
+# A waiting reader checks this often, since a record may come without a wake-up, or the map may be closed.
 _NAP_SECONDS = 0.05
 
 
 class RingBuffer:
-    """Iteration takes the records that are there, and ends when there are none; read() can wait.
+    """Reads the records that BPF programs put in a ring buffer map.
 
-    Records are bytes, or `value_type` if there is one: from `__type(value, ...)`, or assigned.
+    Iterating takes the records that are there, and ends when there are none; `read()` can wait for some.
+    Records are bytes, unless the map declares `__type(value, ...)` or you assign a ctypes type to
+    `value_type`.
     """
 
     def __init__(self, raw: RawMap, value: Callable[[], Shape] | None, owner: object) -> None:
         self._raw = raw
         self._find_value = value
-        self._owner = owner  # whose links would end if it were collected
+        # Holding the BpfObject keeps it from being collected, which would detach its programs.
+        self._owner = owner
         self._pieces = ffi.new("struct ppb_pieces *")
         self._reader: Handle[Any] | None = None
-        self._taken: deque[bytes] = deque()  # so that leaving a loop early loses nothing
+        # Records wait here until they are handed out, so that leaving a loop early loses none.
+        self._taken: deque[bytes] = deque()
 
     @property
     def name(self) -> str:

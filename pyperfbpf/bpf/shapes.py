@@ -1,4 +1,4 @@
-"""C types, reduced to what their bytes need. Each is compared by identity."""
+"""Describes C types by no more than is needed to read and write their bytes. We call that a shape."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ class Scalar:
 
 @dataclass(eq=False)
 class Array:
+    """A C array. An array of `char` is text."""
+
     element: Shape
     length: int
     is_text: bool = False
@@ -37,6 +39,8 @@ class Array:
 
 @dataclass(frozen=True)
 class Member:
+    """A member of a struct or union, and where it lies."""
+
     name: str  # empty for an anonymous struct or union
     shape: Shape
     bit_offset: int
@@ -49,6 +53,8 @@ class Member:
 
 @dataclass(eq=False)
 class Record:
+    """A C struct or union."""
+
     name: str
     size: int
     members: tuple[Member, ...]
@@ -57,7 +63,7 @@ class Record:
 
     @cached_property
     def fields(self) -> dict[str, Member]:
-        """What C reaches with a dot: named members, and those of anonymous members."""
+        """The members that C reaches with a dot: the named ones, and those inside anonymous members."""
         return {member.name: member for member in self._flattened(0)}
 
     def _flattened(self, base: int) -> Iterator[Member]:
@@ -76,5 +82,5 @@ def unsigned(size: int) -> Scalar:
 
 
 def untyped(size: int) -> Shape:
-    """For a key or value that was declared by its size alone."""
+    """Returns a shape for a map's key or value that was declared by its size alone."""
     return unsigned(size) if size in (1, 2, 4, 8) else Array(unsigned(1), size)

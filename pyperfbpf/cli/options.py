@@ -44,7 +44,7 @@ def _quantity(text: str, units: Mapping[str, float], wanted: str) -> float:
 
 
 def filter_options(command: Function) -> Function:
-    """Adds `where` and `where_file`, for `filter_text`."""
+    """Adds --where and --where-file to a command. `filter_text` joins their values into one filter."""
     click.option("--where-file", type=click.File("rb"), metavar="FILE", help="Read the filter from a file.")(
         command
     )
@@ -68,7 +68,7 @@ def filter_text(where: Sequence[str], where_file: BinaryIO | None) -> str | None
 
 
 def at_most_one(given: Mapping[str, object]) -> None:
-    """Of the options named by the keys, whose values are None, False or empty where they were left out."""
+    """Refuses more than one of these options. An option that was left out has the value None, False or ()."""
     names = [
         name for name, value in given.items() if value is not None and value is not False and value != ()
     ]

@@ -24,7 +24,9 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Table:
-    """As --json prints it. Rows come largest first; `omitted` more did not fit."""
+    """One table of a report, as --json prints it. Rows come largest first, and `omitted` counts those left
+    out.
+    """
 
     event: str
     by: Sequence[str]
@@ -118,12 +120,12 @@ def _group(samples: Samples, key: str) -> tuple[Array, Array]:
 
 
 def _plain(key: str, value: object) -> object:
-    """What JSON can hold."""
+    """Converts a key's value into something that JSON can hold."""
     return value.hex() if isinstance(value, bytes) else value_name(key, value) or value
 
 
 def _latencies(weight: Column, ids: Array, groups: Array) -> list[dict[str, int] | None]:
-    """Percentiles by nearest rank, so each is a latency that was measured. None where none was."""
+    """Returns each group's percentiles, or None if it has no latencies. Each is a value that was measured."""
     known = slice(None) if weight.missing is None else ~weight.missing
     values, ids = weight.values[known], ids[known]
     order = np.lexsort((values, ids))

@@ -4,6 +4,8 @@ import enum
 
 
 class Sample(enum.IntFlag):
+    """Each bit asks the kernel to put one field in every sample. These are the PERF_SAMPLE_* constants."""
+
     IP = 1 << 0
     TID = 1 << 1
     TIME = 1 << 2

@@ -1,4 +1,7 @@
-"""The parts of perf's `data_src` word, and perf's names for their values. The twin of data_src.h."""
+"""The parts of perf's `data_src` word, and perf's names for their values.
+
+include/pyperfbpf/data_src.h decodes the same word in the kernel, and a test holds that the two agree.
+"""
 
 from __future__ import annotations
 
@@ -49,7 +52,7 @@ VALUES: Mapping[str, Mapping[str, int]] = {
     "mem_hops": {"na": 0, "hops0": 1, "hops1": 2, "hops2": 3, "hops3": 4},
 }
 
-#: Every name, for use beside any field, as in perf. Only `na` depends on the field that it is compared with.
+#: As in perf, any of these names can be compared with any field. Only the value of `na` depends on the field.
 CONSTANTS: Mapping[str, int] = {name: n for part in VALUES.values() for name, n in part.items()} | {"na": 1}
 
 _PLAIN = {"mem_op": (0, 5), "mem_lock": (24, 2), "mem_dtlb": (26, 7), "mem_blk": (40, 3), "mem_hops": (43, 3)}
@@ -69,12 +72,14 @@ _OLDER_HIT, _OLDER_MISS, _OLDER_LOCAL, _OLDER_REMOTE = 0x2, 0x4, 0xF8, 0xF00
 
 
 def bits(words: Array, lowest: int, width: int) -> Array:
+    """Extracts `width` bits from each word, starting at bit `lowest`."""
     part: Array = words >> np.uint64(lowest)
     part &= np.uint64((1 << width) - 1)
     return part
 
 
 def decode(words: Array, part: str) -> Array:
+    """Extracts one part, such as "mem_lvl", from `data_src` words."""
     if part in _PLAIN:
         return bits(words, *_PLAIN[part]).astype(np.uint8)
     if part == "mem_snoop":

@@ -1,4 +1,7 @@
-"""AMD IBS records, field by field. The twin of ibs.h."""
+"""Decodes the raw records of AMD's instruction-based sampling (IBS), field by field.
+
+include/pyperfbpf/ibs.h does the same in the kernel, and a test holds that the two agree.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,10 @@ def has_errata(cpuid: str | None) -> bool:
 
 
 class _Records:
-    """Raw data as a u32 of capabilities and then registers, each fetched when it is first needed."""
+    """The raw data of many samples. Each holds a u32 of capabilities and then 64-bit registers.
+
+    A register is extracted when a field first needs it.
+    """
 
     def __init__(self, raw: Ragged, errata: bool) -> None:
         self._raw = raw
@@ -61,7 +67,7 @@ _Read = Callable[[_Records], Array]
 
 @dataclass(frozen=True)
 class Rule:
-    """When a field is valid, and in words when it is not."""
+    """A condition under which a field is valid. `missing` describes, for the docs, the samples that fail it."""
 
     holds: _Read
     missing: str
@@ -69,6 +75,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Decoder:
+    """How to read a field from the records of one PMU, and the rules that must all hold for it to be valid."""
+
     read: _Read
     rules: tuple[Rule, ...] = ()
 
@@ -128,6 +136,8 @@ _NO_1238 = Rule(lambda r: r.holds(_FETCH_CTL) & (not r.errata), "erratum 1238")
 
 @dataclass(frozen=True)
 class IbsField:
+    """One `ibs.*` field, with a decoder for each of the two IBS PMUs that measures it."""
+
     dtype: str
     help: str
     op: Decoder | None = None
@@ -219,7 +229,7 @@ IBS_FIELDS: Mapping[str, IbsField] = {
 
 
 def decode(raw: Ragged, name: str, pmu: Pmu, errata: bool) -> tuple[Array, Mask]:
-    """One field of records that all come from `pmu`, and which of them lack it."""
+    """Returns one field of records that all come from `pmu`, and a mask of the records that lack it."""
     field = IBS_FIELDS[name]
     records, decoder = _Records(raw, errata), field.decoders[pmu]
     valid = records.holds(_OP_PHYSICAL if pmu == "op" else _FETCH_PHYSICAL)

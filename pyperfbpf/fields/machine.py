@@ -1,4 +1,4 @@
-"""This machine, as a recording describes one."""
+"""Describes the machine that we run on, in the terms that a recording stores."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def this_machine() -> Machine:
 
 @cache
 def first_cpu() -> dict[str, str]:
-    """Its entry in /proc/cpuinfo."""
+    """Returns the first CPU's entry in /proc/cpuinfo."""
     with open("/proc/cpuinfo") as file:
         pairs = (line.partition(":") for line in itertools.takewhile(str.strip, file))
         return {key.strip(): value.strip() for key, _, value in pairs}

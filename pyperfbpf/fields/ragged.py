@@ -10,7 +10,10 @@ from pyperfbpf.fields.store import Array, Mask, Ragged
 
 
 def load(rows: Ragged, offset: Array | np.uint64, size: int) -> tuple[Array, Mask]:
-    """The little-endian number at `offset` in each row of bytes, and the rows too short, which give 0."""
+    """Reads the little-endian number of `size` bytes at `offset` in each row of bytes.
+
+    Returns the numbers, and a mask of the rows that are too short to hold one. Their number is 0.
+    """
     room = rows.lengths - size
     short: Mask = (room < 0) | (offset > room.view(np.uint64))
     if short.all():
@@ -25,7 +28,7 @@ def load(rows: Ragged, offset: Array | np.uint64, size: int) -> tuple[Array, Mas
 
 
 def flatten(rows: Ragged) -> Ragged:
-    """The same rows, end to end in an array of their own."""
+    """Copies the rows, end to end, into an array of their own."""
     starts = np.cumsum(rows.lengths) - rows.lengths
     data = np.empty(int(rows.lengths.sum()), rows.data.dtype)
     for part in slices(rows):
@@ -37,7 +40,7 @@ def flatten(rows: Ragged) -> Ragged:
 
 
 def slices(rows: Ragged, items: int = 1 << 20) -> Iterator[slice]:
-    """Runs of rows with about `items` items each, which bound the memory of work done item by item."""
+    """Cuts the rows into runs of about `items` items, so that work on every item needs only bounded memory."""
     ends = np.cumsum(rows.lengths)
     start = 0
     while start < len(ends):

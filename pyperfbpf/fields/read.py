@@ -1,4 +1,4 @@
-"""A field's values from a Store, under the field's one rule for being missing."""
+"""Reads a field's values from a Store, and applies the field's rule for when a value is missing."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _MISSING_AT_ZERO = frozenset({"phys_addr", "data_pgsz", "code_pgsz", "weight", "
 
 
 def is_recorded(store: Store, field: Field) -> bool:
+    """Says whether the store holds the field, or the arrays that it is computed from."""
     if field.name in store.arrays:
         return field.name not in store.incidental
     if field.ibs and not any(event.ibs in field.ibs for event in store.events):
@@ -23,9 +24,11 @@ def is_recorded(store: Store, field: Field) -> bool:
 
 
 def read_field(store: Store, name: str) -> tuple[Array, Mask | None]:
-    """The values of a recorded field of fixed size, or of any other flat array, and which are missing.
+    """Returns the values of a recorded field of fixed size, or of any other flat array, and a mask of the
+    missing.
 
-    Whether there is a mask depends on the field and the events, not on the samples at hand.
+    The mask is None if no sample of these events can lack the field. That does not depend on the samples at
+    hand, so a column has the same type in every batch.
     """
     field = fields_of(store.machine.arch).get(name)
     if field is None:
@@ -44,20 +47,25 @@ def read_field(store: Store, name: str) -> tuple[Array, Mask | None]:
 
 
 def absent(store: Store, name: str) -> Mask | None:
-    """The samples without an array. In the samples of one event, a mask that marks none says nothing."""
+    """Returns a mask of the samples that did not carry an array, or None if all did.
+
+    With several events, or with counts, a mask is returned even if it marks nothing, since other rows of the
+    same recording may lack the array.
+    """
     mask = store.absent.get(name)
     mixed = len(store.events) > 1 or store.counted
     return mask if mask is not None and (mixed or mask.any()) else None
 
 
 def either(first: Mask | None, second: Mask | None) -> Mask | None:
+    """Returns the union of two masks, where None stands for a mask that marks nothing."""
     if first is None or second is None:
         return second if first is None else first
     return first | second
 
 
 def times_of(store: Store) -> Array:
-    """A sample without a time sees its process as it was at the end."""
+    """Returns the time at which to look up each sample's names. Without a time of its own, that is the end."""
     if "time" not in store.arrays:
         return np.full(store.length, _END_OF_TIME)
     missing = absent(store, "time")
@@ -65,7 +73,7 @@ def times_of(store: Store) -> Array:
 
 
 def _by_event(store: Store, answers: list[bool]) -> Mask:
-    """For each sample, the answer for its event."""
+    """Takes one answer for each event, and returns for each sample the answer for its event."""
     if "event" not in store.arrays:
         return np.full(store.length, answers[0])
     chosen: Mask = np.array(answers)[store.flat("event")]

@@ -27,7 +27,7 @@ class Ragged:
 
     @classmethod
     def packed(cls, data: Array, lengths: Array) -> Ragged:
-        """Rows that lie end to end."""
+        """Makes rows of these lengths from data in which they lie end to end."""
         return cls(data, np.cumsum(lengths) - lengths, lengths)
 
     def row(self, index: int) -> Array:
@@ -65,7 +65,9 @@ class Machine:
 
 @dataclass(frozen=True)
 class Store:
-    """`arrays` holds only what was recorded, under these names:
+    """Many samples, as one array for each recorded value.
+
+    `arrays` holds only what was recorded, under these names:
 
     uint64    ip addr time period id cgroup phys_addr data_pgsz code_pgsz data_src txn weight value,
               reg.NAME, and expressions that the kernel evaluated, under their text
@@ -91,7 +93,9 @@ class Store:
 
     @property
     def counted(self) -> bool:
-        """Whether a row is a key of `count_by`, with `count`, `period` and `overflow`, and not a sample."""
+        """Whether the rows are the keys of `count_by`, with `count`, `period` and `overflow`, instead of
+        samples.
+        """
         return "overflow" in self.arrays
 
     def flat(self, name: str) -> Array:
@@ -116,7 +120,7 @@ class Store:
 
 
 def concatenate(stores: Sequence[Store]) -> Store:
-    """One or more stores of the same events, end to end. An array that one of them lacks is absent there."""
+    """Joins stores of the same events end to end. An array that a store lacks is marked absent in its rows."""
     if len(stores) == 1:
         return stores[0]
     examples = {name: array for store in stores for name, array in store.arrays.items()}

@@ -18,6 +18,8 @@ _NO_BIT = Sample(0)
 
 @dataclass(frozen=True)
 class Field:
+    """Something that a sample can hold, which filters can test and `fields=` can record."""
+
     name: str
     dtype: str  # of its column
     sample: Sample  # its bit in sample_type, if perf has one

@@ -1,4 +1,4 @@
-"""Makes nodes of the checked tree, with constants folded and ranges merged."""
+"""Makes the nodes of the checked tree, folding constants and merging ranges on the way."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def constant(number: int) -> Const:
 
 
 def as_signed(number: int, bits: int = 64) -> int:
+    """Reads the low `bits` of a number as two's complement."""
     sign = 1 << bits - 1
     return (number % (1 << bits) ^ sign) - sign
 
@@ -58,6 +59,7 @@ def negate(term: Condition) -> Condition:
 
 
 def join(kind: type[tree.And | tree.Or], terms: Iterable[Condition]) -> Condition:
+    """Combines conditions with `and` or `or`, merging nested nodes of the same kind."""
     flat: list[Condition] = []
     for term in terms:
         flat += term.terms if isinstance(term, kind) else (term,)

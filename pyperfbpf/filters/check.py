@@ -26,15 +26,19 @@ _Tree = TypeVar("_Tree", Condition, Value)
 
 @dataclass(frozen=True)
 class Checked(Generic[_Tree]):
+    """A filter or expression that has passed every check, and is ready for either back end."""
+
     tree: _Tree
     pinned: tuple[object, ...]  # buffers that must live as long as the filter is in use
 
 
 def check_filter(text: str, params: Mapping[str, object] | None, scope: Scope) -> Checked[Condition]:
+    """Parses and checks a condition. Any mistake raises a FilterError that points at its place in the text."""
     return _check(text, params, scope, _Checker.condition)
 
 
 def check_value(text: str, params: Mapping[str, object] | None, scope: Scope) -> Checked[Value]:
+    """Parses and checks an expression that gives a number, such as a column or a key."""
     return _check(text, params, scope, _Checker.value)
 
 
@@ -54,10 +58,14 @@ def _check(
     except Fault as fault:
         raise fault.in_text(text) from None
     finally:
-        values.pinned.clear()  # the checker is a cycle, which would hold them until it is collected
+        # The checker's parts refer to each other, and would keep the buffers pinned until the next
+        # collection.
+        values.pinned.clear()
 
 
 class _Checker:
+    """Turns syntax into conditions. It leaves numbers to `Values`, and `in` and `has` to `Members`."""
+
     def __init__(self, scope: Scope, params: Params) -> None:
         self._values = Values(scope, params, self.condition)
         self._members = Members(self._values)
@@ -80,7 +88,7 @@ class _Checker:
         return tree.Compare("!=", self.value(node), Const(0))
 
     def _link(self, left: Syntax, operator: Token, right: Syntax) -> Condition:
-        """One comparison of a chain."""
+        """Lowers one comparison of a chain such as `a < b < c`."""
         op = operator.kind
         if op == "has":
             return self._members.has(left, right)

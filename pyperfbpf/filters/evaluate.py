@@ -1,4 +1,4 @@
-"""The numpy back end: a checked tree on recorded samples."""
+"""Evaluates a checked tree on recorded samples, with numpy."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pyperfbpf.symbols.history.history import History
 
 #: Samples at a time: few enough for the intermediate arrays to stay in the cache.
 _CHUNK = 1 << 16
-#: With names, whose lookup has a cost for each call.
+#: A filter that looks up names takes more at a time, because each look-up has a fixed cost.
 _CHUNK_WITH_NAMES = 1 << 20
 
 _COMPARISONS = {
@@ -32,7 +32,9 @@ _COMPARISONS = {
 
 
 class Numbers(NamedTuple):
-    """A value for each sample. `unknown` is None if the expression cannot be."""
+    """An expression's value for each sample. `unknown` marks those without one, and is None if there can be
+    none.
+    """
 
     values: Array
     unknown: Mask | None
@@ -40,7 +42,8 @@ class Numbers(NamedTuple):
 
 def matches(condition: tree.Condition, store: Store, history: History) -> Array:
     """The indices of the samples for which a condition is true."""
-    kept, count = np.empty(store.length, np.intp), 0  # what stays untouched costs nothing
+    # The part of this array that is never written takes no memory.
+    kept, count = np.empty(store.length, np.intp), 0
     for rows, chunk in _chunks(condition, store, history):
         found = np.flatnonzero(np.broadcast_to(chunk.condition(condition).true, len(kept[rows])))
         np.add(found, rows.start, out=kept[count : count + len(found)])
@@ -77,6 +80,7 @@ def _chunks(root: tree.Node, store: Store, history: History) -> Iterator[tuple[s
 
 
 def _is_dear(root: tree.Node) -> bool:
+    """Says whether a term is expensive, because it has to look up names or search stacks."""
     return any(isinstance(n, tree.Symbols | tree.Mappings | tree.Has | tree.CommIn) for n in tree.walk(root))
 
 
@@ -131,7 +135,10 @@ class _Chunk:
         return self._any(node.terms, negated=True).negated()
 
     def _any(self, terms: tuple[tree.Condition, ...], *, negated: bool) -> Verdict:
-        """Whether any term is true, or with `negated` false. Dear terms see only the samples still open."""
+        """Finds the samples for which any term is true or, with `negated`, false.
+
+        Expensive terms come last, and see only the samples that the others have left undecided.
+        """
         settled, unknown = np.zeros(self._store.length, np.bool_), None
         for term in sorted(terms, key=lambda term: id(term) in self._dear):
             rows: Array | slice = slice(None)
@@ -159,9 +166,8 @@ class _Chunk:
         operand, unknown = right.values, either(left.unknown, right.unknown)
         if node.op in ("/", "%") and not (isinstance(node.right, tree.Const) and node.right.value):
             operand, unknown = np.maximum(operand, np.uint64(1)), either(unknown, operand == 0)
-        return Numbers(
-            OPERATORS[node.op](left.values, operand), unknown
-        )  # numpy too shifts by 64 or more to 0
+        # In numpy, as in the kernel's filter, a shift by 64 or more gives 0.
+        return Numbers(OPERATORS[node.op](left.values, operand), unknown)
 
 
 def _log2(values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A filter's text as tokens."""
+"""Cuts a filter's text into tokens."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from pyperfbpf.filters.source import MAX_TEXT, Fault, Span, quoted
 
 
 class Token(NamedTuple):
+    """A word, number, string or operator, and its place in the text."""
+
     kind: str  # number, name, param, string, end; or the operator or keyword itself
     text: str  # a name in lower case; a string without its quotes; a param without its $
     span: Span
@@ -121,6 +123,9 @@ def _cgroup_path(text: str, at: int, before: list[Token]) -> Token | None:
 
 
 def _may_be_an_id(word: str) -> bool:
-    """A narrower field cannot hold one, so `user` and `kernel` are paths, as they are to perf."""
+    """Says whether the word after `cgroup ==` is a number, or a field wide enough to hold a cgroup's id.
+
+    `user` and `kernel` are too narrow, so there they are paths, as they are to perf.
+    """
     field = find_field(word)
     return field.dtype == "uint64" if field else _NUMBER.fullmatch(word.lower()) is not None

@@ -16,6 +16,8 @@ _Item = Syntax | int | str | range
 
 
 class Members:
+    """Lowers `in` and `has`, and counts the members of all a filter's sets against their limit."""
+
     def __init__(self, values: Values) -> None:
         self._values = values
         self._scope = values.scope
@@ -34,7 +36,8 @@ class Members:
         value, compare = self._values.lower(left), self._values.compare
         regions, computed = self._regions(left, right)
         terms: list[Condition] = [tree.Member(value, region) for region in regions]
-        for member in computed[: MAX_TERMS + 1]:  # enough for the check on size to refuse
+        # One term past the limit is enough to make the later check on size refuse the filter.
+        for member in computed[: MAX_TERMS + 1]:
             if isinstance(member, syntax.Interval):
                 start, stop = member.operands
                 terms.append(tree.And((compare(">=", left, start), compare("<", left, stop))))
@@ -105,7 +108,7 @@ class Members:
     def _member(
         self, item: Syntax | int | range, subject: str, signed: bool
     ) -> int | range | tree.Region | None:
-        """What a member stands for; None if that differs from sample to sample."""
+        """Returns what one member of a set stands for, or None if that differs from sample to sample."""
         if isinstance(item, int | range):
             return item
         if isinstance(item, syntax.Call) and item.function.name in ("symbol", "mapping"):

@@ -18,6 +18,12 @@ _KINDS = "A parameter is an int, a string, a range, a set of those, or a buffer 
 
 
 class Params:
+    """The values that the user passed for `$names`.
+
+    A buffer stands for its addresses. It is added to `pinned`, so that it cannot move while the filter is in
+    use.
+    """
+
     def __init__(self, values: Mapping[str, object], own_memory: bool) -> None:
         self._values = values
         self._own_memory = own_memory

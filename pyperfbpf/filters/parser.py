@@ -1,4 +1,4 @@
-"""Tokens to syntax, by precedence climbing."""
+"""Turns tokens into syntax, by precedence climbing."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ def parse(text: str) -> Syntax:
 
 
 class _Parser:
+    """Walks the tokens once. `next` is the first token that has not been taken."""
+
     def __init__(self, tokens: list[Token]) -> None:
         self._tokens = tokens
         self._index = 0
@@ -47,6 +49,7 @@ class _Parser:
         self.next = tokens[0]
 
     def expression(self, loosest: int) -> Syntax:
+        """Parses for as long as the operators bind at least as tightly as level `loosest`."""
         node = self._operand(loosest)
         while (level := self._operator_level()) >= loosest:
             operands, operators = [node], []

@@ -1,4 +1,4 @@
-"""`in` and `has` on recorded samples."""
+"""Evaluates `in` and `has` on recorded samples."""
 
 from __future__ import annotations
 
@@ -24,13 +24,17 @@ _ITEMS = 1 << 22  # frames or branches at a time
 
 
 class Verdict(NamedTuple):
-    """A condition on each sample. No sample is both true and unknown; `unknown` is None if none can be."""
+    """A condition's outcome for each sample: true, unknown, or false if it is neither.
+
+    `unknown` is None if no sample can be unknown.
+    """
 
     true: Mask
     unknown: Mask | None
 
     @classmethod
     def unless(cls, true: Mask, unknown: Mask | None) -> Verdict:
+        """Makes a verdict in which the unknown samples are not true."""
         return cls(true if unknown is None else true & ~unknown, unknown)
 
     def negated(self) -> Verdict:
@@ -45,7 +49,7 @@ class Regions:
         self._bounds: dict[int, Bounds] = {}
 
     def contains(self, region: tree.Region, values: Array, store: Store, repeats: Array | int = 1) -> Verdict:
-        """Each sample of the store has `repeats` of the values, in order."""
+        """Tests values against a region. They belong to the store's samples in order, `repeats` to each."""
         if isinstance(region, tree.Ranges):
             return Verdict(self._in_ranges(region, values), None)
         pid, time = np.repeat(store.flat("pid"), repeats), np.repeat(times_of(store), repeats)

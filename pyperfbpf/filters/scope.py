@@ -38,7 +38,7 @@ _BYTE_ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})")
 
 @dataclass(frozen=True)
 class Scope:
-    """What the event and the target, or a recording, can give a filter."""
+    """Tells the checker what a filter may name. It describes a live event and its target, or a recording."""
 
     arch: str | None
     #: None, or why a field (or "raw", "mem", "stack", "branches", "comm") cannot be had, and then the cure.
@@ -59,6 +59,7 @@ class Scope:
 
 
 def require(scope: Scope, name: str, span: Span) -> None:
+    """Refuses a field that the samples cannot give."""
     if reason := scope.refusal(name):
         raise Fault.saying(span, reason)
 

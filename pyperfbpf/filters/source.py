@@ -16,19 +16,24 @@ _CONTEXT = 40  # characters shown on each side of a place, and of a name
 
 
 class Span(NamedTuple):
+    """A range of characters in a filter's text."""
+
     start: int
     end: int
 
 
 class Fault(Exception):
-    """What is wrong and where. `in_text` makes the FilterError, so that nobody else carries the text."""
+    """A mistake in a filter, and its place.
+
+    The code that finds mistakes does not have the text. Whoever does calls `in_text` to make the FilterError.
+    """
 
     def __init__(self, span: Span, problem: str, cure: str = "") -> None:
         self.span, self.problem, self.cure = span, problem, cure.strip()
 
     @classmethod
     def saying(cls, span: Span, sentences: str) -> Fault:
-        """From another layer's message, whose first line or sentence is the problem."""
+        """Makes a Fault from another layer's message, whose first line or sentence is the problem."""
         problem, _, cure = sentences.partition("\n" if "\n" in sentences else ". ")
         return cls(span, problem.removesuffix("."), cure)
 

@@ -10,47 +10,65 @@ from pyperfbpf.filters.source import Span
 
 @dataclass(slots=True)
 class Syntax:
+    """The base of all nodes. `span` is the text that the node was parsed from."""
+
     span: Span
 
 
 @dataclass(slots=True)
 class Number(Syntax):
+    """A number, such as `4096` or `4KiB`."""
+
     value: int
 
 
 @dataclass(slots=True)
 class String(Syntax):
+    """Text in quotes."""
+
     text: str
 
 
 @dataclass(slots=True)
 class Name(Syntax):
+    """A bare word, in lower case: a field, a column or a constant."""
+
     name: str
 
 
 @dataclass(slots=True)
 class Param(Syntax):
+    """A `$name`, whose value the user passes separately."""
+
     name: str
 
 
 @dataclass(slots=True)
 class Call(Syntax):
+    """A function and its arguments, such as `log2(weight)`."""
+
     function: Name
     arguments: list[Syntax]
 
 
 @dataclass(slots=True)
 class Set(Syntax):
+    """Members in braces, such as `{1, 2, 8..16}`."""
+
     members: list[Syntax]
 
 
 @dataclass(slots=True)
 class Minus(Syntax):
+    """A value with `-` before it."""
+
     operand: Syntax
 
 
 @dataclass(slots=True)
 class Negation(Syntax):
+    """A condition with `not` before it."""
+
     operand: Syntax
 
 
@@ -63,19 +81,19 @@ class Chain(Syntax):
 
 
 class Logic(Chain):
-    pass
+    """Conditions joined by `and`, by `or` or by commas."""
 
 
 class Comparison(Chain):
-    pass
+    """Values joined by comparisons, `in` or `has`, such as `1 < x < 9`."""
 
 
 class Interval(Chain):
-    pass
+    """A range, `A..B`."""
 
 
 class Arithmetic(Chain):
-    pass
+    """Values joined by arithmetic or bitwise operators."""
 
 
 def is_signed(node: Syntax) -> bool:

@@ -12,6 +12,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Const:
+    """A number that is the same for every sample."""
+
     value: int
 
 
@@ -33,7 +35,9 @@ class Load:
 
 @dataclass(frozen=True)
 class Binary:
-    """Wraps around. Dividing by 0 is unknown, and a shift by 64 or more gives 0."""
+    """An operation on two values, which wraps around. Dividing by 0 is unknown, and a shift by 64 or more
+    gives 0.
+    """
 
     op: Literal["|", "^", "&", "<<", ">>", "+", "-", "*", "/", "%"]
     left: Value
@@ -42,6 +46,8 @@ class Binary:
 
 @dataclass(frozen=True)
 class Log2:
+    """The position of a value's highest set bit. It is unknown for 0."""
+
     value: Value
 
 
@@ -62,24 +68,32 @@ class Truth:
 
 @dataclass(frozen=True)
 class Ranges:
-    """`bounds` rise strictly. A value is inside if an odd number of them are at or below it."""
+    """A set of numbers. `bounds` rise strictly, and a value is inside if an odd number of them are at or
+    below it.
+    """
 
     bounds: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Symbols:
+    """The addresses of the symbols whose names match a glob, in one file or in any."""
+
     glob: str
     file: str | None = None
 
 
 @dataclass(frozen=True)
 class Mappings:
+    """The addresses of the mappings whose paths match a glob."""
+
     glob: str
 
 
 @dataclass(frozen=True)
 class Compare:
+    """Compares two values, as unsigned numbers unless `signed` is set."""
+
     op: Literal["==", "!=", "<", "<=", ">", ">="]
     left: Value
     right: Value
@@ -88,12 +102,16 @@ class Compare:
 
 @dataclass(frozen=True)
 class Member:
+    """True if a value is in a region."""
+
     value: Value
     region: Region
 
 
 @dataclass(frozen=True)
 class Has:
+    """True if any address of the sample's stack, or of its branches, is in a region."""
+
     sequence: Literal["stack", "branch.from", "branch.to"]
     region: Region
 
@@ -107,16 +125,22 @@ class CommIn:
 
 @dataclass(frozen=True)
 class Not:
+    """The opposite of a condition. The opposite of unknown is unknown."""
+
     term: Condition
 
 
 @dataclass(frozen=True)
 class And:
+    """False if any term is false; otherwise unknown if any term is unknown."""
+
     terms: tuple[Condition, ...]
 
 
 @dataclass(frozen=True)
 class Or:
+    """True if any term is true; otherwise unknown if any term is unknown."""
+
     terms: tuple[Condition, ...]
 
 

@@ -16,6 +16,8 @@ from pyperfbpf.filters.tree import Condition, Const, Value
 
 
 class Values:
+    """Turns the syntax of numbers into nodes of the checked tree. We call that lowering."""
+
     def __init__(self, scope: Scope, params: Params, condition: Callable[[Syntax], Condition]) -> None:
         self.scope = scope
         self.params = params
@@ -42,13 +44,13 @@ class Values:
         return tree.Compare(op, sides[0], sides[1], signed and ordered)
 
     def beside(self, node: Syntax, field: str) -> Value:
-        """A value that is compared with a field, which says what `na` is."""
+        """Lowers a value that is compared with `field`. The field decides which number the constant `na` is."""
         if field in VALUES and self.name(node) == "na":
             return Const(VALUES[field]["na"])
         return self.lower(node)
 
     def name(self, node: Syntax) -> str:
-        """The canonical spelling of a bare name; nothing for any other node."""
+        """Returns the canonical spelling of a bare name, or "" for any other node."""
         if not isinstance(node, syntax.Name) or (node.name == "event" and not self.scope.events):
             return ""
         field = find_field(node.name, self.scope.arch)
@@ -68,7 +70,7 @@ class Values:
         return isinstance(value := self.lower(node), Const) and build.as_signed(value.value) < 0
 
     def allow_negative(self, unsigned: Syntax, span: Span, *, ordered: bool) -> None:
-        """Beside an unsigned value, a negative number only makes sense as a pattern of 64 bits."""
+        """Refuses a negative number beside an unsigned value, unless all 64 bits are tested for equality."""
         if ordered or self._bits(self.lower(unsigned)) < 64:
             cure = f"Write signed({self.name(unsigned) or '...'}) to compare it as a signed number."
             raise Fault(span, "a negative number is compared with an unsigned value", cure)

@@ -30,7 +30,7 @@ def replacing(path: PathName) -> Iterator[BinaryIO]:
 
 
 def check_writable(path: PathName) -> None:
-    """Fails now if `replacing` would fail later, unless the disk fills meanwhile."""
+    """Raises now the error that `replacing` would raise later, so that a long recording is not made in vain."""
     with _explained(path):
         if not _is_stream(path):
             with _draft(path) as file:
@@ -38,12 +38,15 @@ def check_writable(path: PathName) -> None:
 
 
 def is_read_only(path: PathName) -> bool:
-    """Renaming over such a file would succeed, against its owner's wish."""
+    """Says whether a file is write-protected. Renaming over it would succeed, against its owner's wish."""
     return os.path.isfile(path) and not os.access(path, os.W_OK, effective_ids=True)
 
 
 def draft_name(path: PathName) -> str:
-    """Hidden, and without the suffix, so that a query over `*.parquet` never meets half a file."""
+    """Names the file that is written first and renamed afterwards.
+
+    It is hidden and has no suffix, so that a query over `*.parquet` never meets half a file.
+    """
     return os.path.join(os.path.dirname(os.path.realpath(path)), f".pyperfbpf-{os.urandom(8).hex()}")
 
 

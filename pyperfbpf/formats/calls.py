@@ -17,6 +17,8 @@ from pyperfbpf.symbols.stacks.resolve import TRUNCATED, Frame
 
 
 class Function(NamedTuple):
+    """A box in a flame graph. One of the kind "label" stands above the stacks, as a thread's name does."""
+
     name: str
     module: str
     kind: Literal["user", "kernel", "label"]
@@ -24,7 +26,11 @@ class Function(NamedTuple):
 
 @dataclass(frozen=True)
 class Calls:
-    """`paths` has the profile's rows, root first: labels, then the stack. None is empty."""
+    """A profile's stacks as paths of functions.
+
+    `paths` has a row of indices into `functions` for each row of the profile. A path starts with the labels
+    and goes on from the outermost caller to the leaf. No path is empty.
+    """
 
     functions: list[Function]  # sorted
     paths: Ragged
@@ -32,13 +38,17 @@ class Calls:
 
 @dataclass(frozen=True)
 class Tree:
-    """Node 0 is the root. A parent comes before its children, and siblings are in order of function."""
+    """The call tree, with an item in each array for every node.
+
+    Node 0 is the root. A parent comes before its children, and siblings are in order of function.
+    """
 
     parent: Array
     function: Array
     total: Array
     own: Array
-    pruned: int  # no node is as light as this, and heavier ones are all there
+    # Nodes of this weight or less were left out, and all heavier ones are there.
+    pruned: int
 
 
 def _function_of(frame: Frame) -> Function:
@@ -67,13 +77,13 @@ def call_paths(profile: Profile) -> Calls:
 
 
 def own_weights(calls: Calls, weights: Array) -> Array:
-    """By function: the weight of the paths that end in it."""
+    """Returns, for each function, the weight of the paths that end in it."""
     paths = calls.paths
     return totals(paths.data[paths.starts + paths.lengths - 1], weights, len(calls.functions))
 
 
 def total_weights(calls: Calls, weights: Array) -> Array:
-    """By function: the weight of the paths that it is on, once each however often it recurs."""
+    """Returns, for each function, the weight of the paths that it is on. Recursion counts only once."""
     sums = np.zeros(len(calls.functions), np.uint64)
     for part in slices(calls.paths):
         paths = flatten(calls.paths[part])
@@ -85,7 +95,9 @@ def total_weights(calls: Calls, weights: Array) -> Array:
 
 
 def call_tree(calls: Calls, weights: Array, most_nodes: int) -> Tree:
-    """Built a level at a time. Whenever there are too many nodes, the lightest go, and all below them."""
+    """Builds the tree a level at a time. Whenever it has too many nodes, the lightest go, with all below
+    them.
+    """
     paths, width = calls.paths, len(calls.functions)
     parent, function = np.array([-1]), np.array([-1])
     total: Array = np.array([weights.sum()], np.uint64)
@@ -111,7 +123,7 @@ def call_tree(calls: Calls, weights: Array, most_nodes: int) -> Tree:
 
 
 def _roots(profile: Profile) -> tuple[list[list[Function]], Array]:
-    """What stands above the stacks, and which each row has."""
+    """Returns the distinct lists of labels that stand above the stacks, and the index of each row's list."""
     bare = profile.stacks.lengths == 0
     kinds, ids = np.unique(profile.label_ids << 2 | profile.truncated << 1 | bare, return_inverse=True)
 

@@ -14,6 +14,10 @@ _ROWS, _COLUMNS = 100, 160
 
 
 class Heat(NamedTuple):
+    """The page's heat map. `counts` has a row for each block of addresses, and a column for each span of
+    time.
+    """
+
     addresses: Array  # where each row starts, ascending
     size: int  # bytes in a row
     step: int  # nanoseconds in a column, from the first sample on

@@ -28,7 +28,10 @@ def count_keys(counts: Samples) -> list[str]:
 
 
 def combine(indices: Iterable[Array], length: int) -> tuple[Array, Array]:
-    """Each row's group, where rows agree in every index; and a row from each group."""
+    """Groups rows by several keys at once, each given as an array of small indices.
+
+    Returns the number of each row's group, and the position of one row from each group.
+    """
     ids: Array = np.zeros(length, np.int64)
     size = min(length, 1)
     for index in indices:
@@ -45,7 +48,7 @@ def combine(indices: Iterable[Array], length: int) -> tuple[Array, Array]:
 
 
 def totals(ids: Array, values: Array, size: int) -> Array:
-    """Exact sums by group, which bincount's floats are not."""
+    """Adds up values by group. np.bincount would use floats, which are not exact for large sums."""
     sums = np.zeros(size, np.uint64)
     np.add.at(sums, ids, values.astype(np.uint64, copy=False))
     return sums

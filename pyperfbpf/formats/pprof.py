@@ -57,7 +57,11 @@ def write(file: BinaryIO, samples: Samples, stats: Stats, where: str | None) -> 
 
 
 class _Encoder:
-    """Messages written end to end read as one, so samples leave in batches and the tables follow them."""
+    """Writes one profile.
+
+    Protobuf reads messages that are written end to end as one message. So the samples are written in batches,
+    and the tables that they refer to follow at the end, in `tail`.
+    """
 
     def __init__(self, stream: gzip.GzipFile, values: int) -> None:
         self._stream, self._values = stream, values
@@ -124,13 +128,15 @@ class _Encoder:
 
 
 def _is_library(path: str) -> bool:
-    """pprof takes the first mapping for the program."""
+    """Says whether a mapping should come late, since pprof takes the first one for the main program."""
     return not path.startswith("/") or ".so" in path
 
 
 @cache
 def _profile_class() -> Any:
-    """Built at run time: generated code is tied to a version of protobuf."""
+    """Builds the Profile message's class at run time, because generated code is tied to one version of
+    protobuf.
+    """
     kinds = descriptor_pb2.FieldDescriptorProto
     schema = descriptor_pb2.FileDescriptorProto(name="profile.proto", syntax="proto3")
     for message, fields in _MESSAGES.items():

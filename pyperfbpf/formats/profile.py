@@ -23,7 +23,7 @@ _CLOCKS = (0, 1)  # PERF_COUNT_SW_CPU_CLOCK and _TASK_CLOCK
 
 @dataclass(frozen=True)
 class Profile:
-    """The arrays have a row for each distinct pair of a stack and its labels."""
+    """Samples added up. Unless noted, each array has a row for every distinct pair of a stack and its labels."""
 
     frames: list[Frame]
     inlined: Mask  # by frame, as in Stacks
@@ -36,7 +36,10 @@ class Profile:
 
 
 def by_event(samples: Samples) -> list[tuple[EventInfo, Samples]]:
-    """Periods of different events cannot be added up. Events without samples are left out, unless all are."""
+    """Splits samples by event, since the periods of different events cannot be added up.
+
+    Events without samples are left out, unless there are no samples at all.
+    """
     store = samples._store
     if "event" not in store.arrays or not store.length:
         return [(store.events[0], samples)]
@@ -54,7 +57,7 @@ def by_event(samples: Samples) -> list[tuple[EventInfo, Samples]]:
 
 
 def unit(event: EventInfo, samples: Samples) -> str:
-    """What `weigh` counts."""
+    """Names the unit of the weights that `weigh` returns."""
     if not _has_periods(samples):
         return "samples"
     attr = Attr.unpack(event.attr)
@@ -62,14 +65,16 @@ def unit(event: EventInfo, samples: Samples) -> str:
 
 
 def weigh(samples: Samples) -> tuple[Array, Array]:
-    """For each row, how many samples it is and how many events they stand for."""
+    """Returns, for each row, how many samples it is and how many events those stand for."""
     store = samples._store
     counts = store.flat("count") if are_counts(samples) else np.ones(store.length, np.uint64)
     return counts, store.flat("period") if _has_periods(samples) else counts
 
 
 def summarise(samples: Samples, *, lines: bool) -> Profile:
-    """For the samples of one event. `lines` brings in files, lines and inlined functions."""
+    """Adds up the samples of one event. With `lines`, frames have files and lines, and inlined functions
+    appear.
+    """
     resolved = resolve_stacks(samples._store, samples._history, lines=lines)
     labels, label_ids = _label(samples)
     ids, members = combine((resolved.ids, label_ids), len(samples))
@@ -92,7 +97,7 @@ def module_name(frame: Frame) -> str:
 
 
 def frame_name(frame: Frame) -> str:
-    """A frame without a symbol goes by its module, in brackets."""
+    """Returns a frame's symbol or, if it has none, its module in brackets."""
     if frame.symbol:
         return printable(frame.symbol)
     module = module_name(frame) or UNKNOWN

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 
 class Type(enum.IntEnum):
+    """The kinds of event that have a fixed number. Any other PMU gives its number in sysfs."""
+
     HARDWARE = 0
     SOFTWARE = 1
     TRACEPOINT = 2
@@ -53,6 +55,8 @@ _PRECISE_SHIFT = 15
 
 @dataclass(frozen=True)
 class Attr:
+    """The kernel's description of an event to open. perf_event_open(2) explains each member."""
+
     type: int
     config: int = 0
     period: int = 0  # a frequency under Flag.FREQ
@@ -76,7 +80,9 @@ class Attr:
     precise: int = 0
 
     def pack(self) -> bytes:
-        """128 bytes unless config3 is in use: perf before 6.3 refuses a file with longer attributes."""
+        """Returns 128 bytes unless config3 is in use, because perf before 6.3 refuses a file with longer
+        attributes.
+        """
         values = dict(vars(self))
         values["flags"] |= values.pop("precise") << _PRECISE_SHIFT
         size = _LAYOUT.size if self.config3 else _LAYOUT.size - 8

@@ -25,7 +25,10 @@ def cgroup_folder(path: str) -> str:
 
 
 def sampled_cgroup(path: str) -> str:
-    """Its folder, if the kernel knows its tasks by it. Otherwise their samples would name an ancestor."""
+    """Returns a cgroup's folder, after checking that it has the perf_event controller.
+
+    Without that, the samples of its tasks would name one of its ancestors.
+    """
     folder = cgroup_folder(path)
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -53,7 +56,7 @@ def cgroup_names() -> list[Sideband]:
 
 
 def _root() -> str:
-    """Version 2 has the controller unless version 1 has taken it."""
+    """Finds the hierarchy with the perf_event controller. That is version 2, unless version 1 has taken it."""
     mounts = [line.split() for line in os.fsdecode(Path("/proc/mounts").read_bytes()).splitlines()]
     old = [m[1] for m in mounts if m[2] == "cgroup" and "perf_event" in m[3].split(",")]
     roots = old or [m[1] for m in mounts if m[2] == "cgroup2"]

@@ -19,6 +19,10 @@ _MISFIT = "is a sample that does not fit its event's layout"
 
 
 class BadRecord(FormatError):
+    """A record that cannot be decoded. Its offset is in the buffer, and the file's reader adds the buffer's
+    own.
+    """
+
     def __init__(self, problem: str, offset: int) -> None:
         super().__init__(f"the record at offset {offset} {problem}")
         self.problem, self.offset = problem, offset
@@ -35,6 +39,8 @@ class Spans(NamedTuple):
 
 
 class Index(NamedTuple):
+    """Where the records in a buffer lie, as `scan` finds them."""
+
     samples: Spans
     others: list[int]  # where the other records start, but for perf's FINISHED_ROUND
     end: int  # of the last whole record
@@ -42,7 +48,7 @@ class Index(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    """As in a Store."""
+    """Decoded samples. The members mean what those of a Store do, but can still be changed."""
 
     length: int
     arrays: dict[str, Array | Ragged]
@@ -131,7 +137,7 @@ def find_owners(buffer: Any, samples: Spans, offset: int, ids: Array, owners: Ar
 
 
 def collect(buffer: Any, count: int, numbers: dict[str, Array], contents: dict[str, Spans]) -> Decoded:
-    """What `Decoder.locate` found, with the contents copied out of the buffer."""
+    """Completes what `Decoder.locate` found, by copying the contents of varying length out of the buffer."""
     decoded = Decoded(count, dict(numbers), {})
     if ".abi" in numbers:
         no_registers = numbers[".abi"] == 0

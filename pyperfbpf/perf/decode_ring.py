@@ -17,7 +17,11 @@ from pyperfbpf.perf.sideband import Sideband
 
 
 class RingDecoder:
-    """With a payload, that is each sample's raw data, and its values take the place of the record's own."""
+    """Decodes the samples of one live event.
+
+    If our BPF program sends a `payload`, it arrives as each sample's raw data, and its values replace the
+    record's own.
+    """
 
     def __init__(self, attr: Attr, arch: str, payload: Payload | None = None) -> None:
         own, sent = sample_layout(attr, arch), payload_layout(payload) if payload else ()
@@ -51,7 +55,7 @@ class RingDecoder:
 
 
 class _Even:
-    """Samples of nothing but numbers are all of one size, so they need no index."""
+    """A quicker decoder for samples that hold only numbers. They are all of one size, so they need no index."""
 
     def __init__(self, layout: Layout) -> None:
         self._steps = Steps([layout])
@@ -65,7 +69,7 @@ class _Even:
         )
 
     def decode(self, buffer: Any) -> Decoded | None:
-        """None if there is any other record."""
+        """Returns None if the buffer holds any other kind of record."""
         records = bytes_of(buffer)
         count, rest = divmod(len(records), self._size)
         arrays: list[Array] = [make(count, dtype) for make, dtype in self._makers]
@@ -77,7 +81,9 @@ class _Even:
 
 
 def _flattened(own: Layout, sent: Layout) -> Layout:
-    """Raw data has a u32 size before it, and is padded so that the two fill whole words."""
+    """Puts the payload's layout in the place of the raw data. That has a u32 size before it, and padding
+    after.
+    """
     replaced = {step.name for step in sent}
     steps = [step._replace(name=None) if step.name in replaced else step for step in own]
     raw = next(index for index, step in enumerate(own) if step.name == "raw")

@@ -16,6 +16,8 @@ _LONGEST_HANDLER_SECONDS = 0.02
 
 
 class Progress(NamedTuple):
+    """What the drain thread has done so far."""
+
     queued: int
     dropped: int  # for want of room in the queue
     throttled: int
@@ -24,7 +26,10 @@ class Progress(NamedTuple):
 
 
 class Drain:
-    """It ends, for good, with the target or at the limit. Not for use after `close`."""
+    """A native thread that copies records from the kernel's rings into a queue, without needing the GIL.
+
+    It ends for good when the target exits or the limit is reached. It must not be used after `close`.
+    """
 
     def __init__(self) -> None:
         self._native = lib.ppb_drain_open()
@@ -86,7 +91,7 @@ class Drain:
 
 
 def await_handlers() -> None:
-    """Disabling an event does not wait for a sample that another CPU is in the middle of. This does."""
+    """Waits until no CPU is in the middle of taking a sample, which disabling an event does not do."""
     if lib.ppb_await_handlers():  # refused under nohz_full
         time.sleep(_LONGEST_HANDLER_SECONDS)
 

@@ -46,6 +46,10 @@ class Variant:
 
 @dataclass(frozen=True)
 class Event:
+    """An event as the user named it, resolved for this machine. A hybrid CPU has a variant for each kind of
+    core.
+    """
+
     name: str
     pmu: str  # of the first variant
     variants: tuple[Variant, ...]
@@ -63,6 +67,8 @@ class Event:
 
 
 class KnownEvent(NamedTuple):
+    """One line of `pyperfbpf list events`."""
+
     name: str
     kind: str  # software, breakpoint, hardware, cache, or a PMU's name
     help: str
@@ -88,7 +94,7 @@ def parse_event(text: str, sysfs: Path = Path("/sys")) -> Event:
 
 
 def breakpoint_event(address: int, size: int, access: str) -> Event:
-    """What is wrong on every CPU is refused here; `explain` tells what only this CPU refuses."""
+    """Makes a breakpoint event. It refuses what is wrong on every CPU, and `explain` covers the rest."""
     access = access.strip().lower()
     if access not in _ACCESS:
         raise EventError(f"a breakpoint's access is w, rw, r or x, not `{printable(access)}`.")

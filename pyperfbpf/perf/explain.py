@@ -86,6 +86,8 @@ def explain(error: OSError, event: Event, attr: Attr, pid: int, cpu: int, flags:
 
 
 class _Probe:
+    """Tries whether the kernel accepts an attribute, by opening it disabled and closing it again."""
+
     def __init__(self, event: Event, pid: int, cpu: int) -> None:
         self.event, self.pid, self.cpu = event, pid, cpu
         self.leader = next((v.leader for v in event.variants if v.cpus is None or cpu in v.cpus), None)

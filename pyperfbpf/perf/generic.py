@@ -10,6 +10,8 @@ from pyperfbpf.perf.attr import Attr, Type
 
 
 class Generic(NamedTuple):
+    """An event that the kernel defines for every machine. The first of its names is the usual one."""
+
     names: tuple[str, ...]
     type: Type
     config: int

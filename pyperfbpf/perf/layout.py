@@ -24,6 +24,8 @@ BRANCH_COUNTERS = 1 << 19
 
 
 class ReadFormat(enum.IntFlag):
+    """What reading a counter gives besides its value. These are the PERF_FORMAT_* constants."""
+
     TIME_ENABLED = 1 << 0
     TIME_RUNNING = 1 << 1
     ID = 1 << 2
@@ -32,7 +34,7 @@ class ReadFormat(enum.IntFlag):
 
 
 class Step(NamedTuple):
-    """struct ppb_step, with its column by name."""
+    """One field of a sample's layout. It mirrors struct ppb_step in csrc/records.h, but names its column."""
 
     kind: int
     name: str | None = None
@@ -162,7 +164,7 @@ def payload_layout(payload: Payload) -> Layout:
 
 
 class Steps:
-    """Several layouts, one an event, as C takes them. Column i is `names[i]`."""
+    """The layouts of one or more events, in the form that the C code takes. Column i is `names[i]`."""
 
     def __init__(self, layouts: Sequence[Layout]) -> None:
         self.names = list(dict.fromkeys(step.name for layout in layouts for step in layout if step.name))

@@ -33,6 +33,10 @@ class BitField:
 
 @dataclass(frozen=True)
 class Pmu:
+    """A performance monitoring unit: a source of events, as its folder in /sys/bus/event_source/devices
+    describes it.
+    """
+
     path: Path
 
     @property
@@ -70,7 +74,7 @@ class Pmu:
 
 
 def find_pmus(sysfs: Path) -> dict[str, Pmu]:
-    """By lower-case name. Nothing is read until it is asked for: a server has hundreds."""
+    """Returns the PMUs by lower-case name. Their files are read only on demand, since a server has hundreds."""
     return {path.name.lower(): Pmu(path) for path in sorted(sysfs.glob("bus/event_source/devices/*"))}
 
 

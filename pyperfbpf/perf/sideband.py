@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 
 class Mmap(NamedTuple):
+    """A process mapped a file, or anonymous memory, at a range of addresses."""
+
     time: int
     pid: int  # -1 for the kernel and its modules
     tid: int
@@ -24,6 +26,8 @@ class Mmap(NamedTuple):
 
 
 class Comm(NamedTuple):
+    """A thread got a new name. With `exec`, that is because its process began another program."""
+
     time: int
     pid: int
     tid: int
@@ -32,6 +36,8 @@ class Comm(NamedTuple):
 
 
 class Fork(NamedTuple):
+    """A thread or a process was born. It is a new process if `pid` differs from `parent_pid`."""
+
     time: int
     pid: int
     tid: int
@@ -40,6 +46,8 @@ class Fork(NamedTuple):
 
 
 class Exit(NamedTuple):
+    """A thread ended."""
+
     time: int
     pid: int
     tid: int
@@ -48,6 +56,8 @@ class Exit(NamedTuple):
 
 
 class CgroupName(NamedTuple):
+    """The path that belongs to a cgroup's id."""
+
     time: int
     id: int
     path: str

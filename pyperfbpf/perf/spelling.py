@@ -26,6 +26,8 @@ _WITH_HELPER = re.compile(r"\{\s*(\w+)/mem-loads-aux/\s*,\s*(\1/[^/]*/)\s*(\w*)\
 
 @dataclass(frozen=True)
 class Spelling:
+    """The parts of an event as it was written, such as `cpu/mem-loads,ldlat=30/pp`."""
+
     name: str  # of an event or a PMU; for a breakpoint, its address
     terms: Terms
     modifiers: str

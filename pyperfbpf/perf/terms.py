@@ -28,7 +28,7 @@ _OPTIONS = {  # terms of perf's that are options of ours
 
 
 def split_common(terms: Terms) -> tuple[dict[str, str], Terms]:
-    """(the terms that any event takes, those that are for its PMU)"""
+    """Separates the terms that any event takes, such as `period`, from those that are for its PMU."""
     for name, value in terms:
         if name in _OPTIONS:
             raise EventError(f"the term `{name}` is not taken here. {_OPTIONS[name]}")

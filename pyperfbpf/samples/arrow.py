@@ -21,7 +21,8 @@ from pyperfbpf.symbols.stacks.resolve import Stacks, resolve_stacks
 #: Gives some rows of a column as an Arrow array.
 Source = Callable[[slice], Any]
 
-_BATCH_FRAMES = 1 << 17  # names are spelled out for each frame of each row, so frames decide the memory
+# A batch's memory follows its frames, since the names are spelled out for every frame of every row.
+_BATCH_FRAMES = 1 << 17
 
 
 def require_pyarrow() -> Any:
@@ -37,9 +38,10 @@ def to_arrow(table: Table) -> Any:
 
 
 def batches(table: Table, names: Iterable[str]) -> Iterator[Any]:
-    """One or more record batches. Besides columns, `names` may be host, symbol, module and truncated.
+    """Yields the table as record batches, of which there is at least one.
 
-    A field that was not recorded is null.
+    Besides columns, `names` may hold host, symbol, module and truncated. A field that was not recorded is
+    null.
     """
     converter = _Converter(table)
     sources = {printable(name): converter.source(name) for name in names}
@@ -52,6 +54,8 @@ def batches(table: Table, names: Iterable[str]) -> Iterator[Any]:
 
 
 class _Converter:
+    """Makes a `Source` for each column, and resolves the stacks only once for all that need them."""
+
     def __init__(self, table: Table) -> None:
         self.pa = require_pyarrow()
         self._table, self._store = table, table.store
@@ -113,7 +117,9 @@ class _Converter:
         return self.pa.ListArray.from_arrays(offsets, items.take(rows.data), mask=mask)
 
     def _texts(self, texts: Iterable[str | None]) -> Any:
-        """Arrow's strings are UTF-8, and a query's result is apt to reach a terminal."""
+        """Escapes what is not printable: Arrow's strings must be UTF-8, and a query's result often reaches a
+        terminal.
+        """
         return self.pa.array([text and printable(text) for text in texts], self.pa.string())
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""A column as users see it, from its name."""
+"""Builds the columns that users see from the arrays that were recorded."""
 
 from __future__ import annotations
 
@@ -23,11 +23,15 @@ from pyperfbpf.symbols.stacks.resolve import TRUNCATED, resolve_stacks
 
 
 class Column(NamedTuple):
+    """One value for each sample. `missing` marks the samples that have none, and is None if that cannot
+    happen.
+    """
+
     values: Array
     missing: Mask | None
 
     def public(self) -> Array:
-        """Read-only, because the values may be the recording's own."""
+        """Returns the array that users get. It is read-only, because it may share the recording's memory."""
         values = np.ascontiguousarray(self.values).view()
         values.flags.writeable = False
         return (
@@ -45,7 +49,10 @@ class Branch(NamedTuple):
 
 
 def read_column(store: Store, history: History, name: str) -> Column:
-    """A recorded field, "event", a count, or an expression: the kernel's result for it, or else numpy's."""
+    """Reads a recorded field, "event", a count or an expression.
+
+    An expression that the kernel evaluated while recording is read back. Any other is computed now.
+    """
     field = find_field(name, store.machine.arch)
     if field is None:
         return _other(store, history, name)
@@ -59,7 +66,8 @@ def read_column(store: Store, history: History, name: str) -> Column:
     if field.name == "raw":
         raw = store.ragged("raw")
         return Column(_objects(raw.row(i).tobytes() for i in range(store.length)), absent(store, "raw"))
-    if name != field.name and name in store.arrays:  # a key of counts, under the spelling that it was given
+    # Counts store a key under the spelling that the user gave it, which may be an alias.
+    if name != field.name and name in store.arrays:
         return Column(store.flat(name).astype(field.dtype), absent(store, name))
     return Column(*read_field(store, field.name))
 
@@ -82,7 +90,7 @@ def _objects(items: Iterable[Any]) -> Array:
 
 
 def _decode(names: Array) -> Array:
-    """Threads' names as text. Nearly all are ASCII, which only needs widening."""
+    """Turns threads' names from bytes into text. Nearly all are ASCII, so their bytes only need widening."""
     codes = np.ascontiguousarray(names, "S16").view(np.uint8)
     text = codes.astype(np.uint32).view("U16")
     others = np.unique(np.flatnonzero(codes >= 128) // 16)

@@ -39,7 +39,11 @@ _PERF_OPTIONS = {
 
 
 def scope_of(store: Store, history: History, *, buffers: bool = False) -> Scope:
-    """`buffers` says that there may be some among the parameters, which takes a pass over the samples."""
+    """Describes these samples to the filter checker.
+
+    Pass `buffers=True` if a parameter may be a buffer. Its addresses mean something only if this process was
+    sampled, and finding that out takes a pass over the samples.
+    """
     return Scope(
         arch=store.machine.arch,
         refusal=partial(refusal, store),
@@ -54,13 +58,17 @@ def scope_of(store: Store, history: History, *, buffers: bool = False) -> Scope:
 
 
 def mark_incidental(counts: Store, keys: Iterable[str]) -> Store:
-    """Counts by stack also hold one sample's thread and time, which say nothing of the other samples."""
+    """Hides the thread and time of counts, unless they are keys.
+
+    Counts by stack keep those of one sample, in order to name the stack. They say nothing of the other
+    samples.
+    """
     fields = {field.name for key in keys if (field := find_field(key, counts.machine.arch))}
     return replace(counts, incidental=frozenset({"tid", "time"} - fields))
 
 
 def refusal(store: Store, name: str) -> str | None:
-    """Why these samples cannot give a field, and the cure; None if they can."""
+    """Says why these samples cannot give a field, with the cure on a second line. Returns None if they can."""
     if name == "mem":
         return (
             "`mem.*` reads a running process's memory, which a recording does not hold\n"
@@ -90,6 +98,7 @@ def _has_this_process(store: Store) -> bool:
 
 
 def _value_bits(store: Store) -> int:
+    """Returns the width of the `value` field, which is that of the watchpoint that recorded it."""
     attr = Attr.unpack(store.events[0].attr if store.events else b"")
     return attr.config2 * 8 if attr.type == Type.BREAKPOINT and 0 < attr.config2 < 8 else 64
 
@@ -118,6 +127,6 @@ def _cgroup_id(store: Store, history: History, path: str) -> int:
 
 
 def _namesakes(history: History, cgroup: int) -> list[int]:
-    """A service that restarts gets a new cgroup at the same path."""
+    """Returns the ids of all cgroups that had this one's path. A service gets a new one whenever it restarts."""
     path = history.cgroups.get(cgroup)
     return [other for other, known in history.cgroups.items() if known == path] or [cgroup]

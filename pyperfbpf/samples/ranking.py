@@ -16,7 +16,10 @@ UNKNOWN = "[unknown]"  # perf's word for a symbol or module without a name
 
 
 def group(column: Column) -> tuple[Array, Array]:
-    """Keys that cover a column's values, and each sample's index into them. A missing one's is None."""
+    """Groups samples by a column. Returns an array of keys, and for each sample the index of its key.
+
+    Some keys may have no sample. Samples that lack the value get the key None.
+    """
     values = column.values
     if values.dtype == object:
         keys, index = _group_objects(values.tolist())
@@ -34,7 +37,7 @@ def group(column: Column) -> tuple[Array, Array]:
 
 
 def group_by_name(store: Store, history: History, attribute: str) -> tuple[Array, Array]:
-    """As `group`, by the "symbol" or the "module" of the place where each sample was taken."""
+    """Groups as `group` does, by the "symbol" or the "module" in which each sample was taken."""
     resolved = resolve_leaves(store, history) if "ip" in store.arrays else resolve_stacks(store, history)
     stacks = resolved.stacks
     names = [
@@ -46,7 +49,10 @@ def group_by_name(store: Store, history: History, attribute: str) -> tuple[Array
 
 
 def rank(keys: Array, index: Array, weights: Column | None, n: int | None) -> list[tuple[Any, int]]:
-    """Equal totals keep the order of their keys. A missing weight adds nothing."""
+    """Adds up the weights of each key, and returns the `n` largest totals with their keys.
+
+    Keys with equal totals stay in order, and a missing weight adds nothing.
+    """
     totals = counts = np.bincount(index, minlength=len(keys))
     if weights is not None:
         values = weights.values.astype(

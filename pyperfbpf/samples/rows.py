@@ -12,10 +12,14 @@ _CHUNK = 4096  # rows that are turned into Python objects at a time
 
 
 class Row:
-    """A sample's columns, as `row.addr`, `row.ibs.dc_miss` or `row["addr >> 12"]`. What it lacks is None."""
+    """One sample. Its columns are read as `row.addr`, `row.ibs.dc_miss` or `row["addr >> 12"]`.
+
+    A value that the sample lacks is None.
+    """
 
     __slots__ = ("_places", "_values")
-    __iter__ = None  # or Python would iterate by asking for row[0]
+    # Without this, Python would try to iterate over a row by asking for row[0].
+    __iter__ = None
 
     def __init__(self, places: Mapping[str, int], values: Sequence[Any]) -> None:
         self._places = places

@@ -21,9 +21,11 @@ from pyperfbpf.symbols.history.history import History
 
 
 class Samples:
-    """Samples as read-only numpy columns, `samples["addr"]`, which can also be iterated row by row.
+    """A table with one row for each sample.
 
-    A column is masked if its field can be missing for the event, whether or not any sample lacks it.
+    `samples["addr"]` gives a column as a read-only numpy array, and iterating gives the rows one at a time.
+    If an event's samples can lack a field, that column is always a masked array, even when none of these
+    samples lacks it.
     """
 
     def __init__(self, store: Store, columns: Sequence[str], history: History) -> None:
@@ -88,6 +90,7 @@ class Samples:
         return arrow.to_arrow(self._table)
 
     def _warn_of_mixed_periods(self) -> None:
+        """Cycles and page faults, for example, are in different units, so their sum means nothing."""
         store = self._store
         numbers = np.flatnonzero(np.bincount(store.flat("event"))) if "event" in store.arrays else ()
         names = list(dict.fromkeys(store.events[number].name for number in numbers))

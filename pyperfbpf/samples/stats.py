@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """Exact once sampling has stopped, when
+    """What became of every sample. Once sampling has stopped the counts are exact, and add up:
 
         seen == kept + filtered + gated + consumed
         kept == delivered + lost
 
-    What cannot be known, as of a file that perf wrote, is None.
+    A count that cannot be known, as in a file that perf wrote, is None.
     """
 
     #: Samples of the target.

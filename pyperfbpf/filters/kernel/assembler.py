@@ -22,6 +22,10 @@ _LONGEST_JUMP = (1 << 15) - 1
 
 
 class Register(enum.Enum):
+    """BPF's registers. R0 holds results, R1 to R5 arguments, R6 to R9 survive calls, and FP is the stack's
+    top.
+    """
+
     R0, R1, R2, R3, R4, R5, R6, R7, R8, R9, FP = range(11)
 
 
@@ -47,16 +51,19 @@ class Code:
 
 
 class Label:
+    """A place to jump to. It collects the jumps to it, which are filled in when the label is placed."""
+
     def __init__(self) -> None:
         self.jumps: list[int] = []
         self.facts: frozenset[Hashable] | None = None
 
 
 class Assembler:
-    """`facts` is what holds on every path to the next instruction, or None if there is no such path.
+    """Builds one BPF function, an instruction at a time.
 
-    The verifier refuses unreachable instructions, so those are left out. An operand that does not fit in 32
-    bits goes through R5.
+    `facts` holds what the caller has declared with `know` on every path to the next instruction. It is None
+    if no path leads there, and instructions are then left out, because the verifier refuses unreachable code.
+    An operand that does not fit in 32 bits is first loaded into R5.
     """
 
     def __init__(self) -> None:
@@ -103,7 +110,7 @@ class Assembler:
         self._emit(CALL, R0, PSEUDO_CALL, reference=routine)
 
     def splice(self, leaf: Code) -> None:
-        """A function's own instructions in place of a call to it."""
+        """Copies a function's instructions here, in place of a call to it."""
         if self.facts is None:
             return
         for index, instruction in enumerate(INSTRUCTION.iter_unpack(leaf.instructions), 1):

@@ -16,10 +16,17 @@ from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges
 COMM = tree.Read("comm")  # two words
 
 _Source = tree.Read | tree.Load
-_UNREAD, _MISSING = 0, 1  # a remembered source's state: one more than its reader returned
+# The state of a remembered value is 0 until it is read, and then one more than its reader returned.
+_UNREAD, _MISSING = 0, 1
 
 
 class Expressions:
+    """Generates the code for values and conditions.
+
+    A field that is used more than once gets a cell in the frame, where its value is remembered after the
+    first read.
+    """
+
     def __init__(
         self,
         asm: Function,
@@ -76,7 +83,9 @@ class Expressions:
             self._truth(node.condition, unknown)
 
     def _chain(self, node: tree.And | tree.Or, exits: Exits) -> None:
-        """An unknown term decides nothing by itself: a later one may still settle the whole."""
+        """Generates `and` or `or`. An unknown term is only noted, since a later term may still decide the
+        whole.
+        """
         asm, is_and = self._asm, isinstance(node, tree.And)
         with self._frame.temporary() as doubt:
             asm.store(CPU, doubt, 0)
@@ -133,7 +142,7 @@ class Expressions:
         asm.place(done)
 
     def _operands(self, left: tree.Value, right: tree.Value, unknown: Label) -> Register | int:
-        """Leaves the left one in R0, and gives the right one."""
+        """Evaluates the left operand into R0, and returns the register or constant that holds the right one."""
         self.value(left, unknown)
         if isinstance(right, tree.Const):
             return right.value
@@ -188,7 +197,10 @@ class Expressions:
         self._forget()
 
     def _forget(self) -> None:
-        """Hides what the verifier has worked out about R0, which would multiply the paths that it tells apart."""
+        """Passes R0 through memory, so that the verifier forgets what it has worked out about it.
+
+        Otherwise the verifier follows each possible value separately, and a long filter exceeds its limits.
+        """
         with self._frame.temporary() as word:
             self._asm.store(CPU, word, R0)
             self._asm.load(R0, CPU, word)

@@ -1,4 +1,8 @@
-"""Where generated code keeps things: the context and this CPU's `struct ppb_cpu` in registers, the rest in it."""
+"""Where generated code keeps its data.
+
+Two registers point at the program's context and at this CPU's `struct ppb_cpu`. Everything else is in that
+struct.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,7 @@ def offset_of(*member: str) -> int:
 
 
 class At(int):
-    """As an argument: the address of this offset in the CPU's struct."""
+    """An offset in the CPU's struct. A routine that is given one as an argument receives its address."""
 
 
 class Function(Assembler):
@@ -76,7 +80,9 @@ class Function(Assembler):
 
 
 def _can_splice(routine: Code) -> bool:
-    """Whether it is short, calls no other, and keeps clear of BASES."""
+    """Says whether a routine can be inlined: it is short, calls nothing, and leaves our copies at BASES
+    alone.
+    """
     if routine.references or len(routine) > _LONGEST_SPLICE:
         return False
     instructions = list(INSTRUCTION.iter_unpack(routine.instructions))
@@ -90,7 +96,7 @@ def _can_splice(routine: Code) -> bool:
 
 
 class Frame:
-    """What the functions of one program share."""
+    """What the functions of one program share: scratch words in the CPU's struct, and a table of constants."""
 
     def __init__(self) -> None:
         self.table = bytearray()

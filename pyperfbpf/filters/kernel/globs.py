@@ -1,4 +1,6 @@
-"""A glob as the automaton of `struct ppb_glob`, so that the kernel can match files that are mapped later."""
+"""Compiles a glob into the automaton of `struct ppb_glob`, so that the kernel can match files that are mapped
+later.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +25,11 @@ def items_of(glob: str) -> list[bytes]:
 
 
 def spellings(glob: str) -> list[str]:
-    """The kernel knows a file by its real path, but a link of ours may be none under the process's root."""
+    """Returns the patterns to try for a path.
+
+    The kernel knows a file by its real path, so we resolve links. But what is a link here may be a plain file
+    inside the process's container, so an absolute path is also tried as it was written.
+    """
     if "/" not in glob or glob.startswith("*"):
         return [glob]
     real = os.path.realpath(glob)

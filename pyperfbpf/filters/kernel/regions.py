@@ -44,7 +44,7 @@ def check_mapping(glob: str) -> None:
 
 
 class Exits(NamedTuple):
-    """Where the code for a condition goes. It never falls through."""
+    """The labels to which a condition's code jumps, one for each outcome. It never runs on past its end."""
 
     true: Label
     false: Label
@@ -52,6 +52,8 @@ class Exits(NamedTuple):
 
 
 class Regions:
+    """Generates the code that tests an address against ranges, symbols or mappings."""
+
     def __init__(self, asm: Function, frame: Frame, locate: Callable[[tree.Symbols], SymbolRanges]) -> None:
         self._asm, self._frame, self._locate = asm, frame, locate
 
@@ -210,7 +212,10 @@ class Regions:
         asm.jump(exits.false)
 
     def _look_up(self, exits: Exits, routine: str, set_last_argument: Callable[[], None]) -> At:
-        """A memo with the routine's answer for the address in R0, which is kept. It may have that already."""
+        """Asks a routine about the address in R0, unless a memo already has the answer.
+
+        Returns the place of that memo, and leaves R0 as it was.
+        """
         asm, known, question = self._asm, Label(), next(_questions)
         memo = At(offset_of("memos") + question % lib.PPB_MEMOS * ffi.sizeof("struct ppb_memo"))
         with self._frame.temporary() as address:

@@ -1,4 +1,4 @@
-"""What a `symbol()` comes to, in terms that hold wherever a process loads the files."""
+"""Finds what a `symbol()` matches, as offsets in files, which hold wherever a process loads those files."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ class SymbolRanges:
     """The ranges that a `symbol()` matches: in files or, if none has a match, in the kernel."""
 
     files: tuple[int, ...] = ()  # identities, as the routine locate_file gives them
-    bounds: tuple[int, ...] = ()  # of index into `files` << FILE_SHIFT | offset in the file
+    # These are as in tree.Ranges. Each is an index into `files`, shifted by FILE_SHIFT, plus an offset in
+    # that file.
+    bounds: tuple[int, ...] = ()
     bss: int = 0  # how far past a file's last mapping a symbol can lie
     kernel_bounds: tuple[int, ...] = ()  # of addresses
 

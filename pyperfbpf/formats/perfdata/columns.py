@@ -1,4 +1,4 @@
-"""Joins decoded runs of samples without ever holding them twice."""
+"""Joins the runs of samples that are decoded from a file, without ever holding them twice in memory."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class _Growing:
 
 
 class Columns:
-    """An array that one run lacks is absent in it."""
+    """All of a file's samples so far. An array that a run lacks is marked absent in that run's rows."""
 
     def __init__(self) -> None:
         self.length = 0
@@ -51,11 +51,13 @@ class Columns:
         self._absent: dict[str, _Growing] = {}
 
     def expect(self, share: float) -> None:
-        """`share` is how much of the input will have been read with the next run; 0 if nobody knows."""
+        """Estimates the arrays' final size from the `share` of the input that is read with the next run, or 0
+        if unknown.
+        """
         self._foresight = min(max(1.25 / share, 1.25), _MAX_FORESIGHT) if share else 2
 
     def room(self, name: str, count: int) -> Array:
-        """Zeroes for the next run's values. What is decoded into them needs no copying."""
+        """Returns zeroed room for the next run's values. Decoding straight into it saves a copy."""
         if name not in self._values:
             return zeroes(name, count)
         return self._values[name].room(self.length, count, self._foresight)

@@ -31,6 +31,11 @@ _PERFS_OWN = Record.ATTR  # and up
 
 
 class Contents:
+    """Everything that a file's records have said so far: events, side band, samples and losses.
+
+    The reader passes it buffers of records through `consume`, and at the end asks for the `store`.
+    """
+
     def __init__(self) -> None:
         self.features = Features()
         self.description: Description | None = None
@@ -102,6 +107,7 @@ class Contents:
         self.inflater.feed(body, start)
 
     def _take_perfs(self, kind: int, rest: memoryview, size: int, offset: int) -> None:
+        """Reads a record that the perf tool made, as opposed to one from the kernel."""
         record = Cursor(bytes(rest[:size]), offset, f"a record of type {kind}")
         if kind == Record.BUILD_ID:
             self.features.add_build_id(record)
@@ -120,6 +126,7 @@ class Contents:
                 self._names[event_id] = text(record.take(record.left))
 
     def _count(self, kind: int, misc: int, body: memoryview, start: int) -> None:
+        """Tallies the records that tell of lost samples and throttling."""
         if kind == Record.THROTTLE:
             self._tally["throttled"] += 1
         elif kind == Record.LOST:
@@ -135,6 +142,7 @@ class Contents:
                 self._tally["lost by the PMU"] += count
 
     def _apply_marks(self, run: Decoded) -> None:
+        """Turns the marks that end our own samples, where a bit stands for a missing value, into masks."""
         for word, names in mark_words(self.description.arrays).items() if self.description else ():
             marks = run.arrays.pop(word)
             assert isinstance(marks, np.ndarray)
@@ -142,7 +150,7 @@ class Contents:
                 run.absent[name] = mask | run.absent.get(name, False)
 
     def stats(self, delivered: int) -> Stats:
-        """What the records of a file that perf wrote can tell."""
+        """Works out the Stats of a file that perf wrote, as far as its records tell them."""
         tally = self._tally
         # Since 6.1, perf ends with each event's exact losses, which include those that the rings reported.
         lost = tally.get("lost in all", tally["lost in a ring"]) + tally["lost by the PMU"]
@@ -188,7 +196,9 @@ class Contents:
         return Store(samples.length, arrays, events, self.features.machine, absent)
 
     def _shown_events(self, samples: Decoded, decoders: Demultiplexer) -> list[int]:
-        """All but those that perf added to get side-band records."""
+        """Returns the indices of the events, without the dummies that perf adds only to get side-band
+        records.
+        """
         dummies = [is_dummy(attr) for attr in decoders.attrs]
         events = samples.arrays.get("event")
         if all(dummies) or not any(dummies) or not isinstance(events, np.ndarray):

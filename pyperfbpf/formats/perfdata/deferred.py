@@ -19,6 +19,10 @@ _MARKER = np.uint64(2**64 - 640)
 
 
 class DeferredFrames:
+    """Collects the user frames by their cookie while a file is read, and joins them to the samples at the
+    end.
+    """
+
     def __init__(self) -> None:
         self._by_cookie: dict[int, bytes] = {}
 

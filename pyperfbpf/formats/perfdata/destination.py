@@ -11,7 +11,11 @@ from pyperfbpf.formats.atomic import draft_name, is_read_only, write_error
 
 
 class Destination:
-    """Until `publish`, an older file stays as it is; and with `hidden`, no file appears under the name."""
+    """The file that a Writer writes to.
+
+    An older file of the same name stays as it is until `publish`. With `hidden`, nothing appears under the
+    name until then either. With `keep_old`, the older file is renamed to NAME.old.
+    """
 
     def __init__(self, path: str | os.PathLike[str], *, keep_old: bool, hidden: bool) -> None:
         self.name = os.fspath(path)
@@ -22,7 +26,7 @@ class Destination:
         older = os.path.isfile(self._path)
         if is_read_only(self._path):
             raise self.explain(OSError(errno.EACCES, "it is read-only"))
-        # Such as /dev/null, which must never be replaced or removed.
+        # A device, such as /dev/null, is written to directly, and must never be replaced or removed.
         self._device = self.published = os.path.exists(self.name) and not older
         try:
             if self._device:

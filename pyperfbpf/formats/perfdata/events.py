@@ -44,7 +44,7 @@ def identify(event: EventInfo, index: int, features: Features) -> EventInfo:
 
 
 def _name(attr: Attr, pmu: str) -> str:
-    """For a file that ends before its names."""
+    """Makes up an event's name from its attribute, for a file that is cut off before its names."""
     known = {(event.type.value, event.config): event.names[0] for event in GENERIC}
     if attr.type == Type.HW_CACHE:
         known = {(a.type, a.config): name for name in cache_names() if (a := generic_attr(name))}
@@ -63,7 +63,10 @@ def _name(attr: Attr, pmu: str) -> str:
 
 
 class Demultiplexer:
-    """Decodes the samples of all of a file's events. `tail` follows perf's fields in each."""
+    """Finds the event of each sample in a file, and decodes the sample by that event's layout.
+
+    `tail` is the layout of what our extension adds to every sample, after perf's fields.
+    """
 
     def __init__(self, events: Sequence[EventInfo], features: Features, tail: Layout) -> None:
         self.attrs = [Attr.unpack(event.attr) for event in events]

@@ -36,7 +36,7 @@ _STATS = (
 
 @dataclass(frozen=True)
 class Outcome:
-    """What changes while a file is written."""
+    """The part of the extension that is rewritten as the file grows."""
 
     stats: Stats
     returncode: int | None = None
@@ -45,7 +45,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Description:
-    """What does not."""
+    """The part of the extension that is written once, as JSON, before the first sample."""
 
     columns: list[str]
     where: str | None
@@ -62,11 +62,12 @@ class Description:
 
 
 def mark_words(arrays: list[str]) -> dict[str, list[str]]:
-    """Each word of missing marks, and the arrays that its bits stand for."""
+    """Returns the name of each word that marks missing values, and the arrays that its bits stand for."""
     return {f".marks{first}": arrays[first : first + 64] for first in range(0, len(arrays), 64)}
 
 
 def sample_tail(extra: list[str], marked: list[str]) -> Layout:
+    """Returns the layout of what follows perf's fields in a sample: our own arrays, then the marks, if any."""
     return (*map(number, extra), Step(lib.PPB_STEP_MAY_END), *map(number, mark_words(marked)))
 
 

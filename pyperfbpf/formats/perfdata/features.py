@@ -19,6 +19,8 @@ from pyperfbpf.perf.encode import padded
 
 
 class Feature(enum.IntEnum):
+    """The numbers of the sections that we read or pass on, which perf calls HEADER_*."""
+
     TRACING_DATA = 1
     BUILD_ID = 2
     HOSTNAME = 3
@@ -39,7 +41,7 @@ class Feature(enum.IntEnum):
 
 
 KNOWN = frozenset(Feature)
-#: What a loaded file passes on unread when it is saved. perf refuses tracepoints without the first.
+#: These sections are copied unread when a loaded file is saved. perf refuses tracepoints without the first.
 CARRIED = frozenset(
     {
         Feature.TRACING_DATA,
@@ -64,7 +66,7 @@ _PMUS = Path("/sys/bus/event_source/devices")
 
 
 class Features:
-    """Takes sections one at a time, as a pipe gives them."""
+    """What a file's feature sections say. They are added one at a time, because a pipe gives them that way."""
 
     def __init__(self) -> None:
         self.names: dict[int, str] = {}  # by the event's index

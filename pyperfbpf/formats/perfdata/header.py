@@ -26,6 +26,8 @@ _LOOKALIKES = {
 
 
 class Section(NamedTuple):
+    """A range of bytes in the file."""
+
     offset: int
     size: int
 
@@ -84,7 +86,7 @@ class Cursor:
 
 
 class Parts:
-    """The sections of a file that can seek."""
+    """Reads sections of a file that can seek, and refuses those that lie outside it."""
 
     def __init__(self, fd: int) -> None:
         self._fd = fd

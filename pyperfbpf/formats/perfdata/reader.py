@@ -30,6 +30,8 @@ _FIRST_COLUMNS = ("ip", "pid", "tid", "time", "cpu", "period", "event")
 
 
 class Loaded(NamedTuple):
+    """Everything that a Recording is made from."""
+
     store: Store
     columns: list[str]
     history: History
@@ -61,6 +63,8 @@ def _cure(error: OSError) -> str:
 
 
 class _Reader:
+    """Reads one input. `flaw` describes damage that still leaves samples to load, for the warning."""
+
     def __init__(self) -> None:
         self.flaw = ""
         self._contents = Contents()
@@ -182,7 +186,9 @@ class _Reader:
 
 
 def _spool(start: bytes, pipe: io.BufferedIOBase, stack: ExitStack) -> io.BufferedIOBase:
-    """A file-mode perf.data is read out of order, which a pipe does not allow."""
+    """Copies a pipe to a temporary file. Unless perf wrote it for a pipe, a perf.data has to be read out of
+    order.
+    """
     import shutil
     import tempfile
 
@@ -194,7 +200,10 @@ def _spool(start: bytes, pipe: io.BufferedIOBase, stack: ExitStack) -> io.Buffer
 
 
 def _after_their_forks(records: list[Sideband]) -> list[Sideband]:
-    """Under `--no-timestamp` only forks and exits have times, so a fork would undo all that its child did."""
+    """Gives a child's mappings and names a time just after its fork.
+
+    Under `--no-timestamp` only forks and exits have times, so a fork would seem to come last, and undo them.
+    """
     births = {record.tid: record.time for record in records if isinstance(record, Fork) and record.time}
     return [
         record._replace(time=min(births[record.tid] + 1, 2**64 - 1))
@@ -205,7 +214,7 @@ def _after_their_forks(records: list[Sideband]) -> list[Sideband]:
 
 
 def _listed_columns(store: Store, listed: list[str]) -> list[str]:
-    """A damaged list may name a field that is not there. Reading it then says that it was not recorded."""
+    """Returns the columns that the file lists, without any field that it does not really hold."""
     fields = fields_of(store.machine.arch)
     return [name for name in listed if name not in fields or not refusal(store, name)] + ["event"]
 

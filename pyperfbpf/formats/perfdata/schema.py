@@ -44,7 +44,10 @@ _REGS_ABI_64 = 2
 
 
 class Schema:
-    """Decided by one store, for all that follow it. Event i has the id i + 1."""
+    """How a Store's arrays are laid out in a file's samples.
+
+    The first store that is written decides this for all that follow. In the file, event i has the id i + 1.
+    """
 
     def __init__(self, store: Store) -> None:
         arch = store.machine.arch
@@ -69,7 +72,7 @@ class Schema:
         self._marked = Steps([layout + sample_tail(self.extra, self.arrays) for layout in layouts])
 
     def _carried(self, store: Store) -> list[set[str]]:
-        """The arrays of each event."""
+        """Returns, for each event, the names of the arrays that its samples have."""
         carried = [set(self.arrays) for _ in store.events]
         for name, absent in store.absent.items() if self._several else ():
             having = np.bincount(store.flat("event")[~absent], minlength=len(carried))
@@ -125,7 +128,9 @@ class Schema:
 
 
 def _shortened(stacks: Array | Ragged | None) -> Ragged:
-    """The kernel can fill a record to the brim with its copy of the stack, which leaves no room for more."""
+    """Cuts the longest stack copies. The kernel can fill a record with one, which leaves no room for our
+    fields.
+    """
     if not isinstance(stacks, Ragged) or not stacks.lengths.any():
         raise UsageError("a sample does not fit in perf's 64 KiB record. Ask for fewer fields.")
     notice("the longest copies of the stack were shortened to fit in perf's 64 KiB records")

@@ -18,7 +18,10 @@ Consumer = Callable[[memoryview, Index, int], None]
 
 
 class RecordStream:
-    """Calls `consume(buffer, index, the buffer's offset)`. The buffer is reused afterwards."""
+    """Cuts input into runs of whole records, and calls `consume(buffer, index, offset)` for each run.
+
+    `offset` is the buffer's place in the input. The buffer is reused once the call returns.
+    """
 
     def __init__(self, consume: Consumer, offset: int = 0, within: str = "") -> None:
         self.offset = offset  # of the first byte that has not been consumed
@@ -66,7 +69,7 @@ class RecordStream:
 
 
 class Inflater:
-    """The payloads of a file's compressed records are one zstd stream, and records straddle them."""
+    """Decompresses `perf record -z`. All compressed records form one zstd stream, so a record may span two."""
 
     def __init__(self, consume: Consumer) -> None:
         import zstandard
