@@ -1,6 +1,10 @@
 """Builds the cffi extension and the BPF objects."""
 
+import contextlib
+import filecmp
+import hashlib
 import importlib
+import json
 import os
 import re
 import shlex
@@ -8,9 +12,10 @@ import shutil
 import sys
 import sysconfig
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cffi import FFI
+import cffi
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
@@ -50,7 +55,7 @@ def check_tools():
 
 def bindings():
     """csrc/cdef/*.h declare other people's C to cffi; our own headers serve as they are."""
-    ffi = FFI()
+    ffi = cffi.FFI()
     includes = []
     for header in HEADERS:
         text = header.read_text()
@@ -62,27 +67,115 @@ def bindings():
     return ffi
 
 
+def digest(path):
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest() if Path(path).exists() else None
+
+
+class Product:
+    """A file that the build makes, with a note beside it of the command and the files that made it.
+
+    It is made again only if one of those has changed. Files are compared by content, since git changes
+    their times whenever it switches branches.
+    """
+
+    def __init__(self, path, command):
+        self.path, self.command = path, [*map(str, command), os.path.realpath(shutil.which(command[0]) or "")]
+        self.note, self.depfile = Path(f"{path}.json"), Path(f"{path}.d")
+        #: These flags have a compiler list the files that it reads.
+        self.flags = ["-MD", "-MF", str(self.depfile)]
+
+    def is_current(self):
+        if not (self.path.exists() and self.note.exists()):
+            return False
+        command, inputs = json.loads(self.note.read_text())
+        return command == self.command and all(digest(name) == known for name, known in inputs.items())
+
+    @contextlib.contextmanager
+    def making(self, *inputs):
+        """Surrounds the command that makes the file."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        for outdated in (self.note, self.path):
+            outdated.unlink(missing_ok=True)
+        yield
+        listed = (
+            self.depfile.read_text().replace("\\\n", "").partition(": ")[2] if self.depfile.exists() else ""
+        )
+        names = [
+            *map(str, inputs),
+            *(name.replace("\\ ", " ") for name in re.findall(r"(?:\\ |\S)+", listed)),
+        ]
+        # Our own files go by relative names, so that the note holds in a copy of the project too.
+        names = [name.removeprefix(f"{Path.cwd()}/") for name in names]
+        self.note.write_text(json.dumps([self.command, {name: digest(name) for name in names}]))
+
+
 class BuildExtension(build_ext):
+    def finalize_options(self):
+        super().finalize_options()
+        self.work = Path(self.build_temp)
+        if self.editable_mode:  # pip's own folder is gone afterwards, and the next build would start over
+            self.work = Path(f"build/temp.{self.plat_name}-{sys.implementation.cache_tag}")
+
     def run(self):
         check_tools()
-        package = Path(self.get_ext_fullpath("pyperfbpf._native")).parent
-        for source in BPF_SOURCES:
-            try:
-                builder.compile_bpf(source, package / f"{source.stem}.o", flags=WARNINGS)
-            except builder.BpfError as error:
-                sys.exit(f"pyperfbpf: {error}")
+        self.destination = Path(self.get_ext_fullpath("pyperfbpf._native"))
         super().run()
 
+    def copy_extensions_to_source(self):
+        """There is nothing left to copy, because `build_extension` writes straight to the destination."""
+
     def build_extension(self, extension):
-        generated = Path(self.build_temp, "_native.c")
-        generated.parent.mkdir(parents=True, exist_ok=True)
-        bindings().emit_c_code(str(generated))
-        written = extension.sources
-        extension.sources = [*written, str(generated)]
-        try:
-            super().build_extension(extension)
-        finally:
-            extension.sources = written  # or the manifest would list the generated file
+        if self.force:
+            for note in self.work.rglob("*.json"):
+                note.unlink()
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            try:
+                programs = [pool.submit(self.compile_bpf, source) for source in BPF_SOURCES]
+                jobs = [pool.submit(self.compile_c, extension, source) for source in extension.sources]
+                jobs.append(pool.submit(lambda: self.compile_c(extension, self.generate_bindings())))
+                products = [job.result() for job in programs]
+                products.append(self.link(extension, [job.result() for job in jobs]))
+            except builder.BpfError as error:
+                sys.exit(f"pyperfbpf: {error}")
+            finally:
+                pool.shutdown(cancel_futures=True)
+        self.destination.parent.mkdir(parents=True, exist_ok=True)
+        for product in products:
+            placed = self.destination.with_name(product.name)
+            if not (placed.exists() and filecmp.cmp(product, placed, shallow=False)):
+                placed.unlink(missing_ok=True)  # a running process may have the old file mapped
+                shutil.copy(product, placed)
+
+    def compile_bpf(self, source):
+        product = Product(self.work / f"{source.stem}.o", [*builder._clang(), *WARNINGS])
+        if not product.is_current():
+            with product.making("pyperfbpf/build.py"):
+                builder.compile_bpf(source, product.path, flags=[*WARNINGS, *product.flags])
+        return product.path
+
+    def generate_bindings(self):
+        product = Product(self.work / "_native.c", ["cffi", cffi.__version__, *HEADERS])
+        if not product.is_current():
+            with product.making("setup.py", *HEADERS):
+                bindings().emit_c_code(str(product.path))
+        return str(product.path)
+
+    def compile_c(self, extension, source):
+        flags = [*(f"-I{folder}" for folder in extension.include_dirs), *extension.extra_compile_args]
+        [path] = self.compiler.object_filenames([source], output_dir=str(self.work))
+        product = Product(Path(path), [*self.compiler.compiler_so, *flags])
+        if not product.is_current():
+            with product.making():
+                self.compiler.compile([source], str(self.work), extra_postargs=[*flags, *product.flags])
+        return path
+
+    def link(self, extension, objects):
+        command = [*self.compiler.linker_so, *objects, *extension.libraries]
+        product = Product(self.work / self.destination.name, command)
+        if not product.is_current():
+            with product.making(*objects):
+                self.compiler.link_shared_object(objects, str(product.path), libraries=extension.libraries)
+        return product.path
 
 
 class BuildPython(build_py):
