@@ -1,11 +1,12 @@
 """perf 6.12, which tests and benchmarks compare us with. Debian's packaged perf has no BPF filter.
 
-`python -m tests.peers` builds it ahead of time and prints its path.
+A test that calls `perf()` lists `perf-6.12` in tests/packages.txt, and `./dev` then builds it ahead of time.
 """
 
 import fcntl
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -26,23 +27,30 @@ _LEFT_OUT = """AUXTRACE CAPSTONE JEVENTS JVMTI LIBAUDIT LIBBABELTRACE LIBCAP LIB
     LIBNUMA LIBPERL LIBPFM4 LIBPYTHON LIBTRACEEVENT LIBUNWIND LZMA PERF_READ_VDSO32 PERF_READ_VDSOX32 SDT
     SHELLCHECK SLANG"""
 _NEEDED = ("bpf_skeletons", "libelf", "libdw-dwarf-unwind", "zstd")
+_BINARY = CACHE / f"perf-6.12-{os.uname().machine}" / "perf"
+
+
+def missing_for_perf():
+    """The Debian packages that it takes to build perf, or none once it has been built."""
+    packages = ["bison", "flex", "libzstd-dev", _TREE, "make", "pkg-config", "xz-utils", "zlib1g-dev"]
+    return [] if _BINARY.exists() else packages
 
 
 def perf():
     """The path of perf 6.12. The first call builds it, which takes minutes; calls made meanwhile wait."""
-    binary = CACHE / f"perf-6.12-{os.uname().machine}" / "perf"
-    if not binary.exists():
-        binary.parent.mkdir(parents=True, exist_ok=True)
-        with open(binary.with_name("lock"), "w") as lock:
+    if not _BINARY.exists():
+        _BINARY.parent.mkdir(parents=True, exist_ok=True)
+        with open(_BINARY.with_name("lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not binary.exists():
-                _build(binary)
-    return str(binary)
+            if not _BINARY.exists():
+                _build(_BINARY)
+    return str(_BINARY)
 
 
 def _build(binary):
     if not _ARCHIVE.exists():
-        pytest.skip("building perf 6.12 needs the Debian packages in tests/packages.txt")
+        pytest.skip("building perf 6.12 needs Debian's packages of its source and tools: use ./dev test")
+    print("dev: building perf 6.12", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=binary.parent) as scratch:
         _run("tar", "-xf", _ARCHIVE, "-C", scratch, *(f"{_TREE}/{part}" for part in _PARTS))
         source = Path(scratch, _TREE, "tools/perf")
@@ -60,7 +68,3 @@ def _run(*command):
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"building perf failed at `{' '.join(map(str, command))}`:\n{done.stderr[-4000:]}")
-
-
-if __name__ == "__main__":
-    print(perf())

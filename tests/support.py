@@ -1,7 +1,10 @@
 """Test data and workloads."""
 
+import fcntl
 import hashlib
 import os
+import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -20,14 +23,36 @@ def data(name):
     return path
 
 
+def made_once(folder, fill):
+    """Gives `folder`, after calling `fill(folder)` on an empty one if nobody has filled it yet.
+
+    Tests run side by side. Only one of them fills the folder, and the others wait until it is whole.
+    """
+    whole = folder.with_name(f"{folder.name}.whole")
+    if not (whole.exists() and folder.exists()):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with open(folder.with_name(f"{folder.name}.lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (whole.exists() and folder.exists()):
+                whole.unlink(missing_ok=True)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                whole.touch()
+    return folder
+
+
 def workload(name, *flags):
     """The path of tests/workloads/NAME, compiled with frame pointers and any further flags."""
     source = ROOT / "tests/workloads" / name
-    digest = hashlib.sha256(source.read_bytes() + repr(flags).encode()).hexdigest()[:12]
-    binary = CACHE / "workloads" / os.uname().machine / digest / source.stem
-    if not binary.exists():
-        binary.parent.mkdir(parents=True, exist_ok=True)
-        compiler = "g++" if source.suffix == ".cc" else "gcc"
-        common = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-fno-omit-frame-pointer"]
-        subprocess.run([compiler, *common, source, "-o", binary, *flags], check=True)
-    return str(binary)
+    text = source.read_bytes()
+    headers = [source.parent / header.decode() for header in re.findall(rb'#include "(.+?)"', text)]
+    text += b"".join(header.read_bytes() for header in headers if header.exists())
+    digest = hashlib.sha256(text + repr(flags).encode()).hexdigest()[:12]
+    compiler = "g++" if source.suffix == ".cc" else "gcc"
+    common = ["-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread", "-fno-omit-frame-pointer"]
+
+    def build(folder):
+        subprocess.run([compiler, *common, source, "-o", folder / source.stem, *flags], check=True)
+
+    return str(made_once(CACHE / "workloads" / os.uname().machine / digest, build) / source.stem)

@@ -11,7 +11,9 @@ def run(*command, **options):
 
 
 def pip(*arguments):
-    return run(sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-cache-dir", *arguments)
+    # As variables, the settings also reach the pip that fills a build's own environment.
+    settings = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_CACHE_DIR": "1", "PIP_COMPILE": "0"}
+    return run(sys.executable, "-m", "pip", *arguments, env=os.environ | settings)
 
 
 def build_sdist(project, folder):
@@ -30,7 +32,7 @@ class Venv:
 
     def install(self, *requirements):
         offline = ("--no-index", "--find-links", self.wheels)
-        pip("--python", self.folder / "bin/python", "install", "--no-compile", *offline, *requirements)
+        pip("--python", self.folder / "bin/python", "install", *offline, *requirements)
         return self
 
     def run(self, *command, compilers=False):
