@@ -273,3 +273,8 @@ def test_the_members_of_a_bpf_object():
         with program.attach() as link:
             link.close()
         assert all(os.fstat(member.fileno()) for member in (table, ring, program))
+
+
+def test_libbpf_speaks_through_its_logger(caplog):
+    with caplog.at_level("DEBUG", "pyperfbpf.libbpf"), pb.BpfObject(FILES / "user.bpf.o"):
+        assert "pyperfbpf.libbpf" in {record.name for record in caplog.records}
