@@ -13,13 +13,17 @@ import pytest
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".cache"
 DATA = Path(os.environ.get("PYPERFBPF_TEST_DATA", ROOT.parent / "shared/data"))
+CREDITS = ROOT / "docs/test-data.md"
 
 
 def data(name):
     """A public recording or table of vectors. They are not ours, so they are kept outside the project."""
+    assert f"`{name}`" in CREDITS.read_text(), f"{name} needs its credit in docs/test-data.md"
     path = DATA / name
     if not path.exists():
-        pytest.skip(f"{name} is not in {path.parent}; set PYPERFBPF_TEST_DATA to the folder that has it")
+        pytest.skip(
+            f"{name} is not in {DATA}. docs/test-data.md says where it comes from and where to put it."
+        )
     return path
 
 

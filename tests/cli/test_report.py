@@ -8,6 +8,7 @@ import pytest
 import pyperfbpf as pb
 from tests.cli.running import PROGRAM, run, run_json, started, words
 from tests.formats import callers as workload
+from tests.release.contents import FILES
 from tests.support import data
 
 
@@ -70,9 +71,9 @@ def test_latency_by_level_agrees_with_perf():
 
 
 def test_events_are_not_added_together():
-    tables = run_json("report", data("lost_samples.perf.data"), "--by", "event")["tables"]
-    assert [[row["share"] for row in table["rows"]] for table in tables] == [[1], [1], [1]]
-    assert sum(table["samples"] for table in tables) == 191
+    tables = run_json("report", FILES / "events.data", "--by", "event")["tables"]
+    assert [[row["share"] for row in table["rows"]] for table in tables] == [[1], [1]]
+    assert sum(table["samples"] for table in tables) == 12
 
 
 def test_hostile_text_stays_text(tmp_path):

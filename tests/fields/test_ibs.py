@@ -6,6 +6,7 @@ import struct
 import pytest
 
 from pyperfbpf.errors import FilterError
+from tests.fields.printed import PRINTED
 from tests.fields.stores import CYCLES, IBS_FETCH, IBS_OP, samples_of
 from tests.support import data
 
@@ -23,44 +24,6 @@ OP_REGISTERS = [
 ]
 FETCH_REGISTERS = ["ibs_fetch_ctl", "IbsFetchLinAd", "IbsFetchPhysAd", "ic_ibs_ext_ctl"]
 
-#: What perf prints, by our name.
-PRINTED = {
-    "CompToRetCtr": "comp_to_ret_ctr",
-    "TagToRetCtr": "tag_to_ret_ctr",
-    "BrnRet": "brn_ret",
-    "Microcode": "microcode",
-    "RmtNode": "rmt_node",
-    "DataSrc": "data_src",
-    "LdOp": "ld_op",
-    "StOp": "st_op",
-    "DcL1TlbMiss": "dc_l1tlb_miss",
-    "DcL2TlbMiss": "dc_l2tlb_miss",
-    "DcMiss": "dc_miss",
-    "DcMisAcc": "dc_mis_acc",
-    "DcWcMemAcc": "dc_wc_mem_acc",
-    "DcUcMemAcc": "dc_uc_mem_acc",
-    "DcLockedOp": "dc_locked_op",
-    "DcMissNoMabAlloc": "dc_miss_no_mab_alloc",
-    "L2Miss": "l2_miss",
-    "SwPf": "sw_pf",
-    "OpMemWidth": "mem_width",
-    "OpDcMissOpenMemReqs": "open_mem_reqs",
-    "DcMissLat": "dc_miss_lat",
-    "TlbRefillLat": "tlb_refill_lat",
-    "Lat": "fetch_lat",
-    "Comp": "fetch_comp",
-    "IcMiss": "ic_miss",
-    "L1TlbMiss": "l1tlb_miss",
-    "L2TlbMiss": "l2tlb_miss",
-    "FetchOcMiss": "oc_miss",
-    "FetchL3Miss": "l3_miss",
-    "IbsItlbRefillLat": "itlb_refill_lat",
-    "IbsOpRip": "rip",
-    "IbsDCLinAd": "lin_addr",
-    "IbsDCPhysAd": "phys_addr",
-    "IbsFetchLinAd": "lin_addr",
-    "IbsFetchPhysAd": "phys_addr",
-}
 #: Printed bits that have no name of their own, as expressions.
 THROUGH_RAW = {
     "ibs_op_ctl": {

@@ -3,7 +3,8 @@ from tests.fields.stores import samples_of
 from tests.formats import callers
 from tests.formats.callers import PATHS, SHOWN, folded
 from tests.formats.consumers import pprof_top
-from tests.support import data, workload
+from tests.release.contents import FILES
+from tests.support import workload
 
 
 def test_paths_begin_with_the_threads_name(plain, tmp_path):
@@ -42,7 +43,7 @@ def test_the_overflow_of_counts_is_apart_from_missing_keys(plain, tmp_path):
 
 
 def test_several_events_have_a_root_each(tmp_path):
-    recording = pb.load(data("lost_samples.perf.data"))
+    recording = pb.load(FILES / "events.data")
     recording.save(tmp_path / "a.folded")
     paths = folded(tmp_path / "a.folded")
     for event, period in recording.top("event"):

@@ -6,7 +6,7 @@ import pyperfbpf as pb
 from pyperfbpf.formats import html
 from tests.formats.callers import BASE, SHOWN, WHERE
 from tests.formats.consumers import chromium
-from tests.support import data
+from tests.release.contents import FILES
 
 
 @pytest.fixture(scope="module")
@@ -117,9 +117,9 @@ def test_a_graph_with_too_many_frames_says_what_it_left_out(show, plain, monkeyp
 
 
 def test_each_event_has_a_graph_of_its_own(show):
-    page = show(pb.load(data("lost_samples.perf.data")))
-    assert page.texts("#event option") == ["cycles:pp", "instructions:pp", "branch-instructions:pp"]
-    assert page.evaluate("data.profiles.reduce((sum, p) => sum + p.samples, 0)") == 191
+    page = show(pb.load(FILES / "events.data"))
+    assert page.texts("#event option") == ["page-faults/period=1,call-graph=fp/u", "minor-faults/period=2/u"]
+    assert page.evaluate("data.profiles.reduce((sum, p) => sum + p.samples, 0)") == 12
     assert "unknown" in page.texts("#stats dd")
     page.evaluate("$('event').selectedIndex = 1; $('event').dispatchEvent(new Event('change'))")
-    assert page.texts("#title") == ["instructions:pp"]
+    assert page.texts("#title") == ["minor-faults/period=2/u"]

@@ -13,6 +13,7 @@ import pytest
 import pyperfbpf as pb
 from pyperfbpf.samples import arrow
 from tests.formats.callers import BASE, SHOWN, WHERE
+from tests.release.contents import FILES
 from tests.support import ROOT, data
 
 OTHER_MACHINES = {"callchain": 1768, "armv7": 700, "zstd_arm64": 8, "lost_samples": 191, "lbr_skl": 13}
@@ -71,14 +72,12 @@ def test_counts(counted_stacks, counted_keys, tmp_path):
     assert rows == [(key, True, 110) for key in range(4)]
 
 
-@pytest.mark.parametrize(
-    "name", ["pebs_weight_struct", "lbr_skl", "tracepoint_raw", "callchain", "group_desc"]
-)
+@pytest.mark.parametrize("name", ["x86_64", "aarch64", "stacks", "missing", "events"])
 def test_an_arrow_table_holds_what_the_rows_do(name):
     def plain_value(value):
         return [item._asdict() for item in value] if isinstance(value, tuple) else value
 
-    recording = pb.load(data(f"{name}.perf.data"))
+    recording = pb.load(FILES / f"{name}.data")
     table = recording.to_arrow()
     assert table.to_pylist() == [{c: plain_value(row[c]) for c in recording.columns} for row in recording]
     assert recording.where("ip == 1").to_arrow().schema == table.schema

@@ -6,7 +6,8 @@ import subprocess
 import pyperfbpf as pb
 from tests.formats import callers
 from tests.formats.consumers import pprof, pprof_top
-from tests.support import ROOT, data
+from tests.release.contents import FILES
+from tests.support import ROOT
 from tests.symbols.places import places, record
 
 TOP = {"touch": (440, 440), "main": (0, 440), "left": (0, 300), "right": (0, 100), "down": (0, 40)}
@@ -58,13 +59,13 @@ def test_no_samples(nothing, tmp_path):
 
 
 def test_each_event_has_its_own_values_and_they_are_perfs(tmp_path):
-    source = data("lost_samples.perf.data")
+    source = FILES / "events.data"
     path = saved(pb.load(source), tmp_path)
     script = subprocess.run(
         ["perf", "script", "-f", "-i", source, "-F", "period,event"], capture_output=True, text=True
     )
     rows = [line.split() for line in script.stdout.splitlines()]
-    assert len(rows) == 191
+    assert len(rows) == 12
     for event in {event for _, event in rows}:
         top = pprof_top(path, f"-sample_index={event.removesuffix(':')}")
         assert sum(flat for flat, _ in top.values()) == sum(int(n) for n, name in rows if name == event)

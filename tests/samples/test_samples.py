@@ -11,7 +11,7 @@ from pyperfbpf.errors import FilterError, Notice, UnknownName, UsageError
 from pyperfbpf.fields.store import concatenate
 from pyperfbpf.samples.samples import Samples
 from tests.fields.stores import CYCLES, FAULTS, samples_of
-from tests.support import data
+from tests.release.contents import FILES
 
 
 @pytest.fixture
@@ -162,10 +162,10 @@ def test_a_stack_that_was_cut_off_says_so():
 
 @pytest.mark.filterwarnings("error")
 def test_adding_up_the_periods_of_different_events_warns():
-    samples = pb.load(data("lost_samples.perf.data"))
+    samples = pb.load(FILES / "events.data")
     totals = dict(samples.top("event"))
     assert sum(count for _, count in samples.top("module", weight=None)) == len(samples)
-    with pytest.warns(Notice, match="periods of 3 different events") as caught:
+    with pytest.warns(Notice, match="periods of 2 different events") as caught:
         assert sum(total for _, total in samples.top("module")) == sum(totals.values())
     one = samples.where(re.search(r'where\("(.*)"\)', str(caught[0].message))[1])
     assert sum(total for _, total in one.top("module")) == totals[one["event"][0]]

@@ -12,6 +12,9 @@ from tests.support import workload
 _LAYOUT = struct.Struct("<IIQII9Q5Q96Q")
 _PMUS = ("ibs_op", "ibs_fetch", "cpu")
 
+MEM_LOADS = "cpu/mem-loads,ldlat=30/P"
+MEMORY = ["ip", "addr", "data_src", "weight", "weight2"]
+
 
 @dataclass(frozen=True)
 class Record:
@@ -44,6 +47,19 @@ class Record:
             *(self.ip, self.addr, self.weight, self.txn, len(self.branches)),
             *_padded([word for branch in self.branches for word in branch], 96),
         )
+
+
+def branch(source, target, mispredicted, cycles):
+    """An entry of a Record's `branches`, with its flags packed as in struct perf_branch_entry."""
+    return source, target, (1 if mispredicted else 2) | (cycles or 0) << 4
+
+
+def branches(samples):
+    return [[(b.source, b.target, b.mispredicted, b.cycles) for b in row.branches] for row in samples]
+
+
+def table(samples, names):
+    return [samples[name].tolist() for name in names]
 
 
 def _padded(words, length):

@@ -8,7 +8,7 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf.fields.ibs import IBS_FIELDS
-from tests.vm.ibs_records import bits, read, variations, vectors
+from tests.vm.ibs_records import TYPICAL, bits, read, variations
 
 pytestmark = [pytest.mark.kernel, pytest.mark.needs("replay_pmu")]
 
@@ -17,25 +17,25 @@ def raws(samples):
     return [bytes(raw) for raw in samples["raw"]]
 
 
-KEPT_OF_THE_REAL = {
+KEPT_OF_THE_TYPICAL = {
     "ibs_op": {
-        "ibs.dc_miss and ibs.dc_miss_lat > 200": ["op_load_dram_genoa_full_record"],
-        "ibs.st_op and ibs.mem_width == 4 and ibs.lin_addr == 0x7f133c319ce0": ["op_store_l1hit"],
-        "ibs.page_size == 1GiB and ibs.tag_to_ret_ctr == 113": ["op_load_near_ccx"],
-        "ibs.br_target": [],  # one record has a target, but no branch
+        "ibs.dc_miss and ibs.dc_miss_lat > 200": ["dram_load"],
+        "ibs.st_op and ibs.mem_width == 4 and ibs.lin_addr == 0x7f0012345670": ["store"],
+        "ibs.page_size == 1GiB and ibs.tag_to_ret_ctr == 120": ["cached_load"],
+        "ibs.br_target": ["branch"],  # dram_load has a target too, but no branch
     },
     "ibs_fetch": {
-        "ibs.fetch_lat == 199 and ibs.l3_miss and ibs.oc_miss": ["fetch_l3miss"],
-        "ibs.phys_addr == 0x115cedfd40 and ibs.page_size == 4KiB": ["fetch_hit"],
+        "ibs.fetch_lat == 210 and ibs.l3_miss and ibs.oc_miss": ["l3_miss"],
+        "ibs.phys_addr == 0x12345540 and ibs.page_size == 4KiB": ["hit"],
     },
 }
 
 
-@pytest.mark.parametrize("pmu", KEPT_OF_THE_REAL)
-def test_records_of_real_machines(replay, pmu):
-    records = vectors(pmu)
-    results = replay.each_filter(f"{pmu}//", records.values(), KEPT_OF_THE_REAL[pmu], ["raw"])
-    for where, names in KEPT_OF_THE_REAL[pmu].items():
+@pytest.mark.parametrize("pmu", KEPT_OF_THE_TYPICAL)
+def test_typical_records(replay, pmu):
+    records = TYPICAL[pmu]
+    results = replay.each_filter(f"{pmu}//", records.values(), KEPT_OF_THE_TYPICAL[pmu], ["raw"])
+    for where, names in KEPT_OF_THE_TYPICAL[pmu].items():
         assert raws(results[where][0]) == [records[name].raw for name in names], where
 
 
@@ -141,9 +141,9 @@ def test_the_drivers_own_fields_are_missing_where_it_gave_none(replay):
 @pytest.mark.parametrize("where", [None, "ibs.ld_op"])
 def test_the_third_weight_is_not_made_up(replay, where):
     """IBS measures two weights. The driver leaves the third as it was on the stack."""
-    load = vectors("ibs_op")["op_load_dram_genoa_full_record"]
+    load = TYPICAL["ibs_op"]["dram_load"]
     recording = replay.record("ibs_op//", [load], where=where, fields=["weight", "weight2"])
-    assert (recording["weight"].tolist(), recording["weight2"].tolist()) == ([476], [1271])
+    assert (recording["weight"].tolist(), recording["weight2"].tolist()) == ([450], [1300])
     try:
         recording = replay.record("ibs_op//", [load], where=where, fields=["weight3"])
     except pb.Error as error:
@@ -154,16 +154,16 @@ def test_the_third_weight_is_not_made_up(replay, where):
 
 def test_perf_decodes_the_registers_in_our_file(replay, tmp_path):
     path = tmp_path / "ibs.data"
-    records = vectors("ibs_op")
+    records = TYPICAL["ibs_op"]
     replay.record("ibs_op//", records.values(), where="ibs.dc_miss_lat > 200", fields=["raw"]).save(path)
     dump = subprocess.check_output(["perf", "report", "-D", "-i", path], text=True, errors="replace")
     words = " ".join(dump.split())
     assert words.count("ibs_op_data3:") == 1
     for printed in (
-        "IbsOpRip: ffffffff81143526",
-        "DcMissLat 476",
-        "TagToRetCtr 1271",
-        "IbsDCLinAd: ffff899f7c3b5784",
+        "IbsOpRip: ffffffff81001300",
+        "DcMissLat 450",
+        "TagToRetCtr 1300",
+        "IbsDCLinAd: ffff888012345680",
     ):
         assert printed in words
-    assert pb.load(path)["ibs.dc_miss_lat"].tolist() == [476]
+    assert pb.load(path)["ibs.dc_miss_lat"].tolist() == [450]

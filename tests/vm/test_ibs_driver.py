@@ -10,7 +10,7 @@ import pytest
 
 import pyperfbpf as pb
 from tests.vm.accounts import assert_accounted
-from tests.vm.ibs_records import vectors
+from tests.vm.ibs_records import TYPICAL
 
 pytestmark = [pytest.mark.kernel, pytest.mark.needs("replay_pmu")]
 
@@ -18,7 +18,7 @@ USER, KERNEL = 0x401000, 0xFFFFFFFF81000000
 
 
 def at(ip, *, in_user=True):
-    record = vectors("ibs_op")["op_store_l1hit"]
+    record = TYPICAL["ibs_op"]["store"]
     return dataclasses.replace(
         record, in_user=in_user, registers=(record.registers[0], ip, *record.registers[2:])
     )
@@ -46,7 +46,8 @@ def test_a_command_and_its_children_but_no_stranger(replay):
 
 def test_a_process_with_its_threads_old_and_new(replay):
     go = threading.Event()
-    old = threading.Thread(target=lambda: (go.wait(), replay.play([at(USER + 1)])))
+    # If the test fails before `go` is set, a thread that is no daemon keeps Python from exiting.
+    old = threading.Thread(target=lambda: (go.wait(), replay.play([at(USER + 1)])), daemon=True)
     old.start()
     stranger = subprocess.Popen(["sh", "-c", 'read _; exec "$@"', "sh", *replay.argv([at(USER)])], stdin=-1)
     with pb.Profiler("ibs_op//", period=4096) as profiler:

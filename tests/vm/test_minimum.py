@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import pyperfbpf as pb
-from tests.support import data
+from tests.release.contents import FILES, PAGES
 
 pytestmark = [pytest.mark.kernel, pytest.mark.any_kernel, pytest.mark.needs("guest")]
 
@@ -31,6 +31,8 @@ def test_one_error_names_the_first_kernel_that_works(tmp_path):
 
 
 def test_recordings_load_and_filter():
-    recording = pb.load(data("callchain.perf.data"))
-    assert len(recording) == 1768
-    assert 0 < len(recording.where("kernel")) == 1768 - len(recording.where("user"))
+    recording = pb.load(FILES / "stacks.data")
+    assert recording["addr"].tolist() == PAGES
+    assert (
+        recording.where("user and addr & 0x1000 and stack has mapping('app')")["addr"].tolist() == PAGES[1::2]
+    )

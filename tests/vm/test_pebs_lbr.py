@@ -1,53 +1,82 @@
-"""Samples that Intel's PEBS and LBR took on real machines, replayed: the kernel filters as numpy does."""
+"""PEBS and LBR records, built here and replayed: the kernel keeps those that plain Python would."""
 
-import json
+import random
+from typing import NamedTuple
 
-import numpy as np
 import pytest
 
-import pyperfbpf as pb
-from tests.support import data
 from tests.vm.accounts import assert_accounted
-from tests.vm.replay import Record
+from tests.vm.replay import MEM_LOADS, MEMORY, Record, branch, branches, table
 
 pytestmark = [pytest.mark.kernel, pytest.mark.needs("replay_pmu")]
 
-MEM_LOADS = "cpu/mem-loads,ldlat=30/P"
-MEMORY = ["ip", "addr", "data_src", "weight", "weight2"]
+# These are the PERF_MEM_* values of linux/perf_event.h. A level has a number, and also an older bit.
+OPS = {"load": 0x02, "store": 0x04}
+LEVELS = {"l1": (1, 0x08), "l2": (2, 0x20), "l3": (3, 0x40), "lfb": (12, 0x10), "ram": (13, 0x80)}
+SNOOPS = {"none": 0x02, "hit": 0x04, "hitm": 0x10}
+LEVEL_HIT, LOCKED, TLB_HIT = 0x02, 0x02, 0x1A
+KERNEL = 0xFFFFFFFF81000000
 
 
-def table(samples, names):
-    return [samples[name].tolist() for name in names]
+class Access(NamedTuple):
+    ip: int
+    addr: int
+    op: str
+    level: str
+    snoop: str
+    locked: bool
+    #: Whether the level's number is given. Older CPUs set only its bit.
+    numbered: bool
+    weight: int
+    weight2: int
+
+    @property
+    def data_src(self):
+        number, bit = LEVELS[self.level]
+        word = OPS[self.op] | (bit | LEVEL_HIT) << 5 | SNOOPS[self.snoop] << 19 | TLB_HIT << 26
+        return word | self.locked * LOCKED << 24 | self.numbered * number << 33
 
 
-FILTERS = [
-    "weight > 100",
-    "mem_lvl == l1 or mem_lvl == l2",
-    "mem_op == load, mem_lvl > l2 || weight < 75",
-    "kernel and addr & 0x40",
-    "not (mem_op == load and log2(weight) == 6)",
-]
-
-
-def test_load_latency(replay):
-    original = pb.load(data("pebs_weight_struct.perf.data"))
-    columns = (np.ma.filled(original[name], 0).tolist() for name in MEMORY)
-    records = [
-        Record("cpu", ip=ip, addr=addr, data_src=source, weight=first | second << 32)
-        for ip, addr, source, first, second in zip(*columns, strict=True)
+def accesses(count):
+    rng = random.Random(1)
+    return [
+        Access(
+            rng.choice([0x401000, KERNEL]) + serial,
+            0x7F0000000000 + 8 * rng.randrange(1 << 20),
+            *(rng.choice(list(names)) for names in (OPS, LEVELS, SNOOPS)),
+            locked=rng.random() < 0.2,
+            numbered=rng.random() < 0.7,
+            weight=rng.randrange(30, 300),
+            weight2=rng.randrange(1, 1 << 16),
+        )
+        for serial in range(count)
     ]
-    for where, (kept, _) in replay.each_filter(MEM_LOADS, records, FILTERS, MEMORY).items():
-        wanted = original.where(where)
-        assert 0 < len(wanted) < len(original), where
-        assert table(kept, MEMORY) == table(wanted, MEMORY), where
 
 
-def test_data_sources_as_perf_printed_them(replay):
-    vectors = json.loads(data("data_src_vectors.json").read_text())
-    records = [Record("cpu", ip=i + 1, data_src=int(v["value"], 16)) for i, v in enumerate(vectors)]
-    words = {"mem_lock == locked": "LCK Yes", "mem_snoop == hitm": "SNP HitM", "mem_lvl == l2": "LVL L2"}
-    for where, (kept, _) in replay.each_filter(MEM_LOADS, records, words, ["data_src"]).items():
-        assert kept["ip"].tolist() == [i + 1 for i, v in enumerate(vectors) if words[where] in v["printed"]]
+CONDITIONS = {
+    "weight > 100": lambda a: a.weight > 100,
+    "mem_lvl == l1 or mem_lvl == l2": lambda a: a.level in ("l1", "l2"),
+    "mem_op == load, mem_lvl > l2 || weight < 75": lambda a: (
+        a.op == "load" and (a.level not in ("l1", "l2") or a.weight < 75)
+    ),
+    "kernel and addr & 0x40": lambda a: a.ip >= KERNEL and a.addr & 0x40,
+    "not (mem_op == load and log2(weight) == 6)": lambda a: not (a.op == "load" and 64 <= a.weight < 128),
+    "mem_lock == locked": lambda a: a.locked,
+    "mem_snoop == hitm and mem_lvl in {lfb, ram}": lambda a: a.snoop == "hitm" and a.level in ("lfb", "ram"),
+}
+
+
+def test_latencies_and_data_sources(replay):
+    played = accesses(100)
+    records = [
+        Record("cpu", ip=a.ip, addr=a.addr, data_src=a.data_src, weight=a.weight | a.weight2 << 32)
+        for a in played
+    ]
+    for where, (kept, undecided) in replay.each_filter(MEM_LOADS, records, CONDITIONS, MEMORY).items():
+        wanted = list(filter(CONDITIONS[where], played))
+        assert 0 < len(wanted) < len(played) and undecided == 0, where
+        assert table(kept, MEMORY) == [[getattr(a, name) for a in wanted] for name in MEMORY], where
+        assert len(kept.where(where)) == len(kept), where
 
 
 def test_three_weights_and_a_transaction(replay):
@@ -67,26 +96,23 @@ def test_three_weights_and_a_transaction(replay):
     ]
 
 
-def branches(samples):
-    return [[(b.source, b.target, b.mispredicted, b.cycles) for b in row.branches] for row in samples]
+@pytest.mark.parametrize("side", ["from", "to"])
+def test_branch_stacks(replay, side):
+    rng, sought = random.Random(2), 0x500000
 
+    def stack(depth, at=None, end=None):
+        """Entry `at` has the sought address as its source (`end` is 0) or its target (1)."""
+        ends = [[0x400000 + rng.randrange(1 << 16) for _ in range(2)] for _ in range(depth)]
+        if at is not None:
+            ends[at][end] = sought
+        return [(*pair, rng.random() < 0.3, rng.randrange(1, 1 << 16)) for pair in ends]
 
-@pytest.mark.parametrize(("name", "side"), [("lbr_skl.perf.data", "from"), ("lbr_amd_spec.perf.data", "to")])
-def test_branch_stacks(replay, name, side):
-    original = pb.load(data(name))
-    stacks = branches(original)
-    records = [
-        Record(
-            "cpu",
-            ip=ip,
-            branches=[(a, b, (1 if wrong else 2) | (cycles or 0) << 4) for a, b, wrong, cycles in stack],
-        )
-        for ip, stack in zip(original["ip"].tolist(), stacks, strict=True)
-    ]
-    # The oldest entry of the deepest stack: finding it takes the whole walk.
-    address = max(stacks, key=len)[-1][side == "to"]
-    where = f"branch.{side} has {address}..{address + 1}"
-    wanted = [stack for stack in stacks if any(branch[side == "to"] == address for branch in stack)]
+    end = int(side == "to")
+    # Finding the oldest entry of the deepest stack takes the whole walk.
+    wanted = [stack(1, 0, end), stack(16, 7, end), stack(32, 31, end)]
+    stacks = [stack(32), wanted[0], stack(0), wanted[1], stack(32, 31, 1 - end), wanted[2], stack(3)]
+    records = [Record("cpu", ip=1, branches=[branch(*entry) for entry in entries]) for entries in stacks]
+    where = f"branch.{side} has {sought}..{sought + 1}"
     recording = replay.record("cycles:pp", records, where=where, fields=["branches"])
-    assert branches(recording) == branches(original.where(where)) == wanted
-    assert_accounted(recording, seen=len(original))
+    assert branches(recording) == wanted
+    assert_accounted(recording, seen=len(records))

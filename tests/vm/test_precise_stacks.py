@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from tests.vm.accounts import assert_accounted
-from tests.vm.ibs_records import vectors
+from tests.vm.ibs_records import TYPICAL
 from tests.vm.replay import Record
 
 pytestmark = [
@@ -21,7 +21,7 @@ def records(event, count):
         in_user = i % 3 != 0
         ip = 0x1000 + i + (0 if in_user else 0xFFFFFFFF81000000)
         if event == "ibs_op//":
-            store = vectors("ibs_op")["op_store_l1hit"]
+            store = TYPICAL["ibs_op"]["store"]
             yield dataclasses.replace(store, in_user=in_user, registers=(0, ip, *store.registers[2:]))
         else:
             yield Record("cpu", in_user, ip=ip)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import pyperfbpf as pb
-from tests.support import data
+from tests.release.contents import FILES
 from tests.vm import tour
 
 pytestmark = [pytest.mark.kernel, pytest.mark.needs("guest")]
@@ -75,7 +75,7 @@ def become_nobody(capabilities):
 def test_less_is_refused_with_the_cure_but_recordings_load(paranoia, capfd, held, level, cure):
     def attempt():
         become_nobody(held)
-        assert len(pb.load(data("pebs_weight_struct.perf.data")).where("weight > 0")) == 14
+        assert len(pb.load(FILES / "stacks.data").where("addr & 0x1000")) == 4
         with pytest.raises(pb.PrivilegeError, match=cure):
             pb.record("page-faults", pb.Command(["echo", "the target ran"]), where="addr > 0")
 

@@ -5,7 +5,7 @@ import pytest
 import pyperfbpf as pb
 from tests.docs import blocks
 from tests.support import ROOT
-from tests.vm.ibs_records import vectors
+from tests.vm.ibs_records import TYPICAL
 from tests.vm.replay import Record
 
 pytestmark = [pytest.mark.kernel, pytest.mark.needs("replay_pmu")]
@@ -22,10 +22,10 @@ def recipes():
 
 
 def test_slow_loads(replay, recipes):
-    address = 0xFFFF899F7C3B5784  # of the one slow load among the real records
-    target = pb.Command(replay.argv(vectors("ibs_op").values()))
+    address = 0xFFFF888012345680  # of the one slow load among the typical records
+    target = pb.Command(replay.argv(TYPICAL["ibs_op"].values()))
     recording = recipes["slow_loads"](target, range(address, address + 1))
-    assert [total for _, total in recording.top("symbol", weight="ibs.dc_miss_lat")] == [476]
+    assert [total for _, total in recording.top("symbol", weight="ibs.dc_miss_lat")] == [450]
 
 
 def test_shared_lines(replay, recipes):

@@ -10,7 +10,7 @@ from pyperfbpf.formats.perfdata import stream
 from pyperfbpf.recording import load
 from tests import peers
 from tests.formats.perfdata.tools import everything, perf_named, run, script
-from tests.support import data
+from tests.support import CREDITS, data
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -27,8 +27,7 @@ def printed(perf, path, fields):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_count_and_order(name):
-    table = data("SOURCES.md").read_text()
-    counts = dict(re.findall(r"(?m)^\| (\S+)\.perf\.data \| (\d+) ", table))
+    counts = dict(re.findall(r"(?m)^\| `(\S+)\.perf\.data` \| (\d+) ", CREDITS.read_text()))
     assert sorted(counts) == NAMES
     recording = load(data(f"{name}.perf.data"))
     assert len(recording) == recording.stats.delivered == int(counts[name])
