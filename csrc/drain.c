@@ -29,7 +29,7 @@ struct ring {
 	struct perf_event_mmap_page *page;
 	size_t mapped;
 	int fd;
-	bool is_sideband;
+	struct queue *queue;
 };
 
 /* Mapped, not malloc'ed, so that it grows without a copy and is not inherited by a fork. */
@@ -42,6 +42,7 @@ struct buffer {
 struct queue {
 	struct buffer filling, taken;
 	size_t bound;
+	struct ppb_drain_counts counts;
 };
 
 struct ppb_drain {
@@ -52,11 +53,11 @@ struct ppb_drain {
 	pthread_mutex_t lock; /* of all that follows */
 	struct ring *rings;
 	size_t ring_count;
-	struct queue samples, sideband;
-	struct ppb_drain_counts counts;
 	const uint64_t *count;
 	uint64_t limit;
-	bool paused, is_ready, taken_for_later;
+	bool paused, has_ended, is_ready, taken_for_later;
+	int queue_count;
+	struct queue queues[]; /* The first is for side-band records. */
 };
 
 static void release(struct buffer *buffer)
@@ -114,7 +115,8 @@ static void empty_ring(struct ppb_drain *drain, const struct ring *ring)
 	const char *data = (char *)ring->page + ring->page->data_offset;
 	size_t size = ring->page->data_size;
 	uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE), tail = ring->page->data_tail;
-	struct ppb_drain_counts *counts = &drain->counts;
+	struct ppb_drain_counts *counts = &ring->queue->counts;
+	bool is_sideband = ring->queue == drain->queues;
 
 	while (tail < head) {
 		size_t offset = tail & (size - 1), count = run_length(data, size, tail, head);
@@ -124,10 +126,8 @@ static void empty_ring(struct ppb_drain *drain, const struct ring *ring)
 			counts->throttled += count;
 		} else if (header->type == PERF_RECORD_UNTHROTTLE || header->type == PERF_RECORD_LOST) {
 			/* A LOST record only comes with the next record that fits, so losses are counted elsewhere. */
-		} else if (ring->is_sideband && header->type != PERF_RECORD_SAMPLE) {
-			counts->sideband_dropped += count - enqueue(&drain->sideband, data, size, offset, header->size, count);
-		} else if (!ring->is_sideband && header->type == PERF_RECORD_SAMPLE) {
-			size_t queued = enqueue(&drain->samples, data, size, offset, header->size, count);
+		} else if (is_sideband != (header->type == PERF_RECORD_SAMPLE)) {
+			size_t queued = enqueue(ring->queue, data, size, offset, header->size, count);
 
 			counts->queued += queued;
 			counts->dropped += count - queued;
@@ -149,8 +149,10 @@ static void set_readable(int fd, bool readable)
 
 static void publish(struct ppb_drain *drain)
 {
-	bool is_ready = drain->samples.filling.size || drain->taken_for_later || drain->counts.ended || drain->paused;
+	bool is_ready = drain->taken_for_later || drain->has_ended || drain->paused;
 
+	for (int i = 1; i < drain->queue_count; i++)
+		is_ready |= drain->queues[i].filling.size != 0;
 	if (is_ready != drain->is_ready)
 		set_readable(drain->ready, is_ready);
 	drain->is_ready = is_ready;
@@ -158,9 +160,9 @@ static void publish(struct ppb_drain *drain)
 
 static void end(struct ppb_drain *drain)
 {
-	if (!drain->counts.ended)
+	if (!drain->has_ended)
 		set_readable(drain->ended, true);
-	drain->counts.ended = true;
+	drain->has_ended = true;
 }
 
 /* Side-band rings go last, so that no sample is queued before the records that explain it. */
@@ -170,7 +172,7 @@ static void empty_rings(struct ppb_drain *drain)
 		end(drain);
 	for (int is_sideband = 0; is_sideband <= 1; is_sideband++)
 		for (size_t i = 0; i < drain->ring_count; i++)
-			if (drain->rings[i].is_sideband == is_sideband)
+			if ((drain->rings[i].queue == drain->queues) == is_sideband)
 				empty_ring(drain, &drain->rings[i]);
 }
 
@@ -209,13 +211,13 @@ static int watch(struct ppb_drain *drain, int fd, uint32_t events, enum source s
 static void destroy(struct ppb_drain *drain)
 {
 	int descriptors[] = { drain->epoll, drain->ready, drain->ended, drain->quit };
-	struct buffer *buffers[] = { &drain->samples.filling, &drain->samples.taken, &drain->sideband.filling,
-				     &drain->sideband.taken };
 
-	for (int i = 0; i < 4; i++) {
+	for (int i = 0; i < 4; i++)
 		if (descriptors[i] >= 0)
 			close(descriptors[i]);
-		release(buffers[i]);
+	for (int i = 0; i < drain->queue_count; i++) {
+		release(&drain->queues[i].filling);
+		release(&drain->queues[i].taken);
 	}
 	sem_destroy(&drain->started);
 	pthread_mutex_destroy(&drain->lock);
@@ -223,9 +225,9 @@ static void destroy(struct ppb_drain *drain)
 	free(drain);
 }
 
-struct ppb_drain *ppb_drain_open(void)
+struct ppb_drain *ppb_drain_open(int queue_count)
 {
-	struct ppb_drain *drain = calloc(1, sizeof(*drain));
+	struct ppb_drain *drain = calloc(1, sizeof(*drain) + queue_count * sizeof(struct queue));
 	sigset_t all, before;
 	int error;
 
@@ -233,8 +235,9 @@ struct ppb_drain *ppb_drain_open(void)
 		return NULL;
 	pthread_mutex_init(&drain->lock, NULL);
 	sem_init(&drain->started, 0, 0);
-	drain->samples.bound = SIZE_MAX;
-	drain->sideband.bound = SIDEBAND_BOUND;
+	drain->queue_count = queue_count;
+	for (int i = 0; i < queue_count; i++)
+		drain->queues[i].bound = i ? SIZE_MAX : SIDEBAND_BOUND;
 	drain->epoll = epoll_create1(EPOLL_CLOEXEC);
 	drain->ready = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	drain->ended = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -283,9 +286,9 @@ int ppb_drain_ended_fd(struct ppb_drain *drain)
 	return drain->ended;
 }
 
-int ppb_drain_add_ring(struct ppb_drain *drain, int fd, size_t size, int is_sideband)
+int ppb_drain_add_ring(struct ppb_drain *drain, int fd, size_t size, int queue)
 {
-	struct ring ring = { .mapped = size + getpagesize(), .fd = fd, .is_sideband = is_sideband }, *rings;
+	struct ring ring = { .mapped = size + getpagesize(), .fd = fd, .queue = drain->queues + queue }, *rings;
 	int error;
 
 	ring.page = mmap(NULL, ring.mapped, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -346,16 +349,21 @@ void ppb_drain_set_paused(struct ppb_drain *drain, int paused)
 	pthread_mutex_unlock(&drain->lock);
 }
 
-void ppb_drain_flush(struct ppb_drain *drain, struct ppb_drain_counts *counts)
+int ppb_drain_flush(struct ppb_drain *drain, struct ppb_drain_counts *counts)
 {
+	bool has_ended;
+
 	pthread_mutex_lock(&drain->lock);
 	empty_rings(drain);
 	publish(drain);
-	*counts = drain->counts;
+	for (int i = 0; i < drain->queue_count; i++)
+		counts[i] = drain->queues[i].counts;
+	has_ended = drain->has_ended;
 	pthread_mutex_unlock(&drain->lock);
+	return has_ended;
 }
 
-static void swap(struct queue *queue, char **data, size_t *size)
+static void swap(struct queue *queue, struct ppb_batch *batch)
 {
 	struct buffer spare = queue->taken;
 
@@ -364,21 +372,20 @@ static void swap(struct queue *queue, char **data, size_t *size)
 	spare.size = 0;
 	queue->taken = queue->filling;
 	queue->filling = spare;
-	*data = queue->taken.data;
-	*size = queue->taken.size;
+	*batch = (struct ppb_batch){ queue->taken.data, queue->taken.size };
 }
 
-void ppb_drain_take(struct ppb_drain *drain, enum ppb_take what, size_t bound, struct ppb_batch *batch)
+void ppb_drain_take(struct ppb_drain *drain, enum ppb_take what, size_t bound, struct ppb_batch *batches)
 {
-	*batch = (struct ppb_batch){ 0 };
 	pthread_mutex_lock(&drain->lock);
 	empty_rings(drain);
-	swap(&drain->sideband, &batch->sideband, &batch->sideband_size);
-	if (what == PPB_TAKE_ALL)
-		drain->samples.bound = bound;
-	if (what != PPB_TAKE_SIDEBAND) {
-		swap(&drain->samples, &batch->samples, &batch->samples_size);
-		drain->taken_for_later = what == PPB_TAKE_FOR_LATER && (drain->taken_for_later || batch->samples_size);
+	swap(drain->queues, batches);
+	drain->taken_for_later &= what != PPB_TAKE_ALL;
+	for (int i = 1; what != PPB_TAKE_SIDEBAND && i < drain->queue_count; i++) {
+		if (what == PPB_TAKE_ALL)
+			drain->queues[i].bound = bound;
+		swap(drain->queues + i, batches + i);
+		drain->taken_for_later |= what == PPB_TAKE_FOR_LATER && batches[i].size;
 	}
 	publish(drain);
 	pthread_mutex_unlock(&drain->lock);

@@ -1,4 +1,4 @@
-/* A thread that empties perf rings into a queue, without the GIL. */
+/* A thread that empties perf rings into queues, without the GIL. */
 #pragma once
 
 #include <stddef.h>
@@ -8,22 +8,19 @@ struct ppb_drain;
 
 /* Valid until the next ppb_drain_take. */
 struct ppb_batch {
-	char *samples;
-	size_t samples_size;
-	char *sideband;
-	size_t sideband_size;
+	char *data;
+	size_t size;
 };
 
+/* The account of one queue. */
 struct ppb_drain_counts {
-	uint64_t queued; /* samples that entered the queue */
-	uint64_t dropped; /* samples that the queue had no room for */
-	uint64_t throttled;
-	uint64_t sideband_dropped;
-	int ended;
+	uint64_t queued; /* records that entered it */
+	uint64_t dropped; /* records that it had no room for */
+	uint64_t throttled; /* times that its rings said that an event was throttled */
 };
 
-/* Starts the thread. NULL, with errno, on failure. */
-struct ppb_drain *ppb_drain_open(void);
+/* Starts the thread. Queue 0 is for side-band records, and each other for one event's samples. NULL on failure. */
+struct ppb_drain *ppb_drain_open(int queue_count);
 void ppb_drain_close(struct ppb_drain *drain);
 int ppb_drain_tid(struct ppb_drain *drain);
 
@@ -32,8 +29,8 @@ int ppb_drain_ready_fd(struct ppb_drain *drain);
 /* Readable for good once ended. */
 int ppb_drain_ended_fd(struct ppb_drain *drain);
 
-/* Maps an event's ring. A side-band ring's samples are nobody's, and are discarded. 0, or -errno. */
-int ppb_drain_add_ring(struct ppb_drain *drain, int fd, size_t size, int is_sideband);
+/* Maps a ring that feeds a queue. A side-band ring's samples are nobody's, and are discarded. 0, or -errno. */
+int ppb_drain_add_ring(struct ppb_drain *drain, int fd, size_t size, int queue);
 void ppb_drain_remove_rings(struct ppb_drain *drain);
 
 /* Ends when the descriptor reports `events` or hangs up. 0, or -errno. */
@@ -43,8 +40,8 @@ void ppb_drain_end_at(struct ppb_drain *drain, const uint64_t *count, uint64_t l
 void ppb_drain_end(struct ppb_drain *drain);
 void ppb_drain_set_paused(struct ppb_drain *drain, int paused);
 
-/* Empties the rings now, and reports. */
-void ppb_drain_flush(struct ppb_drain *drain, struct ppb_drain_counts *counts);
+/* Empties the rings now, fills in each queue's counts, and says whether the drain has ended. */
+int ppb_drain_flush(struct ppb_drain *drain, struct ppb_drain_counts *counts);
 
 enum ppb_take {
 	PPB_TAKE_SIDEBAND,
@@ -52,8 +49,8 @@ enum ppb_take {
 	PPB_TAKE_ALL /* the samples too, and from then on at most `bound` bytes of them wait */
 };
 
-/* Empties the rings and hands over the side-band records. */
-void ppb_drain_take(struct ppb_drain *drain, enum ppb_take what, size_t bound, struct ppb_batch *batch);
+/* Empties the rings and hands over a batch for each queue that is taken. */
+void ppb_drain_take(struct ppb_drain *drain, enum ppb_take what, size_t bound, struct ppb_batch *batches);
 
 /* Returns once every perf event handler that was running, on any CPU, has finished. 0, or -errno. */
 int ppb_await_handlers(void);

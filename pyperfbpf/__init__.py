@@ -12,11 +12,13 @@ from pyperfbpf.errors import (
     UnsupportedError,
 )
 from pyperfbpf.live.features import features
-from pyperfbpf.live.gate import Gate
-from pyperfbpf.live.named import Named
+from pyperfbpf.live.gates.gate import Gate
 from pyperfbpf.live.profiler import Profiler, record
-from pyperfbpf.live.targets import Cgroup, Command, Process, System, Thread
-from pyperfbpf.live.watchpoint import Watchpoint
+from pyperfbpf.live.sources.watchpoint import Watchpoint
+from pyperfbpf.live.targets.command import Command
+from pyperfbpf.live.targets.machine import Cgroup, System
+from pyperfbpf.live.targets.named import Named
+from pyperfbpf.live.targets.process import Process, Thread
 from pyperfbpf.recording import Recording, load
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats

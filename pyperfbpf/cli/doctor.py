@@ -14,8 +14,8 @@ import click
 
 import pyperfbpf as pb
 from pyperfbpf.cli.terminal import aligned, print_json
-from pyperfbpf.live.connector import Connector
 from pyperfbpf.live.features import DESCRIPTIONS
+from pyperfbpf.live.system.connector import Connector
 from pyperfbpf.samples.arrow import require_pyarrow
 from pyperfbpf.symbols.search.lookup import kernel_symbols
 

@@ -6,7 +6,9 @@ import math
 import os
 import subprocess
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from typing import Any, BinaryIO
 
@@ -14,17 +16,17 @@ import click
 
 import pyperfbpf as pb
 from pyperfbpf.cli import options
-from pyperfbpf.cli.running import TICK, Interruption, exit_status, interruptible
+from pyperfbpf.cli.running import TICK, exit_status, interruptible, is_cut_short
 from pyperfbpf.cli.terminal import account, plural, print_json, progress, say
 from pyperfbpf.errors import TargetError, UsageError, printable
 from pyperfbpf.filters.lists import split_list
 from pyperfbpf.formats.atomic import check_writable
 from pyperfbpf.formats.export import PERF_DATA, check_suffix, is_export
-from pyperfbpf.formats.rotate import Rotation
-from pyperfbpf.live.child import GRACE_SECONDS
 from pyperfbpf.perf.cpus import parse_cpus
 from pyperfbpf.perf.events import parse_event
+from pyperfbpf.rotation import Rotation
 
+_GRACE_SECONDS = 3
 _POSITIVE = click.IntRange(1)
 
 
@@ -123,17 +125,25 @@ def record(
             output=output if streamed and not switch_output else None,
             **settings,
         )
-        stack.callback(profiler.close)
         rotation = None
         if output and switch_output:
-            pattern = output + PERF_DATA if _is_plain(output) else output
-            profiler._sink = rotation = Rotation(pattern, switch_output, profiler._describe)
-        profiler.start()
-        timer = _start_timer(command, stack) if other and command else None
-        _follow(profiler, event, duration, timer, interruption)
-        profiler.close()
-        terminated = timer.poll() is None if timer else profiler._was_terminated
-        returncode = _end_timer(timer) if timer else profiler._returncode
+            rotation = Rotation(output + PERF_DATA if _is_plain(output) else output, switch_output)
+        with ThreadPoolExecutor(1, "pyperfbpf-rotate") as worker, closing(profiler):
+            profiler.start()
+            rotating = worker.submit(rotation.run, profiler.windows) if rotation else None
+            timer = _start_timer(command, stack) if other and command else None
+            _follow(
+                profiler,
+                event,
+                duration,
+                lambda: bool(
+                    interruption or (timer and timer.poll() is not None) or (rotating and rotating.done())
+                ),
+            )
+            terminated = timer.poll() is None if timer else is_cut_short(profiler, settings["limit"])
+        if rotating:
+            rotating.result()
+        returncode = _end_timer(timer) if timer else profiler.returncode
 
         say(f"{printable(event)}\n{account(profiler.stats)}")
         recording = profiler.recording()
@@ -251,22 +261,16 @@ def _start_timer(command: tuple[str, ...], stack: ExitStack) -> subprocess.Popen
 def _end_timer(timer: subprocess.Popen[bytes]) -> int:
     timer.terminate()
     with suppress(subprocess.TimeoutExpired):
-        timer.wait(GRACE_SECONDS)
+        timer.wait(_GRACE_SECONDS)
     timer.kill()
     return timer.wait()
 
 
-def _follow(
-    profiler: pb.Profiler,
-    event: str,
-    duration: float | None,
-    timer: subprocess.Popen[bytes] | None,
-    interruption: Interruption,
-) -> None:
+def _follow(profiler: pb.Profiler, event: str, duration: float | None, is_over: Callable[[], bool]) -> None:
     deadline = time.monotonic() + (duration or math.inf)
     with progress(printable(event)) as show:
-        while not interruption and (left := deadline - time.monotonic()) > 0:
-            if profiler._wait(min(left, TICK)) or (timer and timer.poll() is not None):
+        while not is_over() and (left := deadline - time.monotonic()) > 0:
+            if profiler.wait(min(left, TICK)):
                 break
             show(lambda: profiler.stats)
 

@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Iterator
 
+import pyperfbpf as pb
 from pyperfbpf.errors import notice
 
 #: Seconds between looks at the clock and at signals.
@@ -38,6 +39,11 @@ def interruptible() -> Iterator[Interruption]:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 stack.callback(signal.signal, number, signal.signal(number, interruption.handle))
         yield interruption
+
+
+def is_cut_short(profiler: pb.Profiler, limit: int | None) -> bool:
+    """Whether it is we who end a Command: because it would outlive the run, or has given enough samples."""
+    return not profiler.wait(0) or (limit is not None and (profiler.stats.kept or 0) >= limit)
 
 
 def exit_status(returncode: int | None, *, cut_short: bool) -> int:

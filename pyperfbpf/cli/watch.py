@@ -11,11 +11,11 @@ import click
 
 import pyperfbpf as pb
 from pyperfbpf.cli import options
-from pyperfbpf.cli.running import TICK, Interruption, exit_status, interruptible
+from pyperfbpf.cli.running import TICK, Interruption, exit_status, interruptible, is_cut_short
 from pyperfbpf.cli.terminal import account, say
 from pyperfbpf.errors import printable
 from pyperfbpf.formats.profile import frame_name, module_name
-from pyperfbpf.live.features import traps_after_store
+from pyperfbpf.perf.events import traps_after_store
 from pyperfbpf.samples.rows import Row
 from pyperfbpf.symbols.stacks.resolve import Frame
 
@@ -23,7 +23,7 @@ _VERBS = {"w": "wrote", "rw": "read or wrote", "x": "executed"}
 
 
 @click.command()
-@click.argument("place", metavar="SYMBOL_OR_ADDRESS")
+@click.argument("watched", metavar="SYMBOL_OR_ADDRESS")
 @click.option("--size", type=int, default=8, metavar="N", help="Bytes to watch: 1, 2, 4 or 8.  [default: 8]")
 @click.option(
     "--access", type=click.Choice(list(_VERBS), False), default="w", help="Writes, reads too, or execution."
@@ -37,7 +37,7 @@ _VERBS = {"w": "wrote", "rw": "read or wrote", "x": "executed"}
 @click.option("-p", "--pid", type=click.IntRange(1), metavar="PID", help="Watch a running process.")
 @click.argument("command", nargs=-1)
 def watch(
-    place: str,
+    watched: str,
     size: int,
     access: str,
     where: tuple[str, ...],
@@ -59,7 +59,7 @@ def watch(
         raise click.UsageError("say whose memory to watch: -- COMMAND, or -p PID.")
     has_value = access != "x" and traps_after_store()
     profiler = pb.Profiler(
-        pb.Watchpoint(place, size, access),
+        pb.Watchpoint(watched, size, access),
         pb.Process(pid) if pid else pb.Command(command),
         where=options.filter_text(where, where_file),
         fields=["comm", "value"] if has_value else ["comm"],
@@ -70,14 +70,15 @@ def watch(
     with interruptible() as interruption, closing(profiler):
         started = time.monotonic_ns()
         profiler.start()
-        last = _print_hits(profiler, f"{_VERBS[access]} {printable(place)}", started, interruption)
+        last = _print_hits(profiler, f"{_VERBS[access]} {printable(watched)}", started, interruption)
+        cut_short = is_cut_short(profiler, limit) and not interruption
         profiler.close()
-        say(f"watchpoint on {printable(place)}\n{account(profiler.stats)}")
+        say(f"watchpoint on {printable(watched)}\n{account(profiler.stats)}")
     if stop and last:
         say(f"Process {last.pid} is stopped right there, in thread {last.tid}.")
         say(f"  debug it:   gdb -p {last.pid}\n  resume it:  kill -CONT {last.pid}")
         return 0
-    return exit_status(profiler._returncode, cut_short=profiler._was_terminated and not interruption)
+    return exit_status(profiler.returncode, cut_short=cut_short)
 
 
 def _print_hits(profiler: pb.Profiler, deed: str, started: int, interruption: Interruption) -> Row | None:

@@ -7,36 +7,40 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from pyperfbpf.errors import Error, UsageError, notice
-from pyperfbpf.fields.store import EventInfo, Machine, Store
-from pyperfbpf.live.child import is_readable
-from pyperfbpf.live.collector import Batch
-from pyperfbpf.live.job import Job
-from pyperfbpf.live.options import Keywords, check_options
-from pyperfbpf.live.pump import Sink
+from pyperfbpf.bpf.programs import Program
+from pyperfbpf.errors import Error, TargetError, UsageError, notice
+from pyperfbpf.fields.store import Store
+from pyperfbpf.live.gates.gate import Gate
+from pyperfbpf.live.planning.options import check_options, explains_misspelling
+from pyperfbpf.live.planning.plan import check_request, make_plan
+from pyperfbpf.live.runtime.collector import Batch
 from pyperfbpf.live.session import Session
-from pyperfbpf.live.targets import Process, Target, Thread
+from pyperfbpf.live.sources.watchpoint import Watchpoint
+from pyperfbpf.live.system import forks
+from pyperfbpf.live.system.child import is_readable
+from pyperfbpf.live.targets.process import Process
+from pyperfbpf.live.targets.target import Target
 from pyperfbpf.live.turns import Turns
-from pyperfbpf.live.watchpoint import Watchpoint
+from pyperfbpf.live.windows import Windows
 from pyperfbpf.recording import Recording
 from pyperfbpf.samples.samples import Samples
-from pyperfbpf.samples.stats import Stats
+from pyperfbpf.samples.stats import Stats, add_up, share_since
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-_SLICE_SECONDS = 0.025  # of a wait: between two, we pin the files that the target has mapped
-_NOTHING = Stats(**dict.fromkeys((field.name for field in fields(Stats)), 0))
+# A wait is made of slices this long. Between two, we pin the files that the target has mapped.
+_SLICE_SECONDS = 0.025
+_NOTHING = add_up([])
 
 
 class _Remains(NamedTuple):
+    """What a closed Profiler still has to give."""
+
     unread: Batch
     stats: Stats
     counts: Store | None
@@ -58,13 +62,40 @@ class Profiler:
     buffer_size         bytes of ring for each CPU, rounded up to a power of two
     """
 
+    @explains_misspelling
     def __init__(
-        self, event: str | Watchpoint, target: Target | None = None, **options: Unpack[Keywords]
+        self,
+        event: str | Watchpoint,
+        target: Target | None = None,
+        *,
+        period: int | None = None,
+        frequency: int | None = None,
+        where: str | None = None,
+        params: Mapping[str, object] | None = None,
+        fields: Iterable[str] | None = None,
+        stacks: bool | str = False,
+        gate: Gate | None = None,
+        program: Program | None = None,
+        count_by: Iterable[str] | None = None,
+        signal: int | str | None = None,
+        limit: int | None = None,
+        output: str | os.PathLike[str] | None = None,
+        buffer_size: int | None = None,
     ) -> None:
-        self._job = Job(event, Process() if target is None else target, check_options(options))
-        self._owner = os.getpid()
+        options = check_options(locals())
+        self._target = Process() if target is None else target
+        if not isinstance(self._target, Target):
+            raise TargetError(
+                f"a target is a pb.Command(argv), Process(pid), Thread, Cgroup, System or Named, not {target!r:.60}."
+            )
+        self._subject = self._target._subject()
+        self._request = check_request(event, self._subject, options)
+        self._plan = make_plan([self._request], self._subject)
+        for message in self._plan.samplers[0].notices:
+            notice(message)
+        self._owner = forks.Owner()
         self._turns = Turns()
-        self._sink: Sink | None = None
+        self._accounted = _NOTHING
         self._session: Session | None = None
         self._remains: _Remains | None = None
         self._closed = False
@@ -79,7 +110,7 @@ class Profiler:
 
     def close(self) -> None:
         """Stops for good, and ends a Command that still runs. What was not read stays for `recording`."""
-        if os.getpid() == self._owner:  # and not a forked child on its way out
+        if self._owner:  # A forked child also comes here, on its way out.
             self._turns.soon(self._close)
 
     def read(self, timeout: float | None = None) -> Samples | None:
@@ -92,11 +123,42 @@ class Profiler:
             if batch is None:
                 return None
             if batch.store.length or time.monotonic() >= deadline:
-                return Samples(batch.store, self._columns, batch.history)
+                return Samples(batch.store, self._plan.columns, batch.history)
 
     def recording(self) -> Recording:
         """All the samples that have not been read yet, in time order, with the Stats so far."""
         return self._own_turns().now(self._recording)
+
+    def windows(self, seconds: float) -> Windows:
+        """A Recording every so many seconds, for `for` or `async for`, until sampling ends or is stopped.
+
+        Each sample is in exactly one of them, and each has its own share of the Stats.
+        """
+        _deadline("a window", seconds)
+        if not seconds:
+            raise UsageError(f"a window lasts more than 0 seconds, not {seconds!r}.")
+        if self._request.keys or self._plan.output is not None:
+            raise UsageError(
+                "windows hold samples, which a Profiler with `count_by` or `output` does not keep."
+            )
+        turns = self._own_turns()
+        return Windows(float(seconds), lambda due: turns.now(lambda: self._advance_window(due=due)))
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Waits until the target exits or `limit` is reached, and says whether that came in time.
+
+        The samples stay unread. A timeout of None waits for ever.
+        """
+        deadline, turns, session = _deadline("timeout", timeout), self._own_turns(), self._started()
+        while True:
+            turns.soon(lambda: None if self._closed else session.collector.catch_up())
+            if self._closed or is_readable(
+                session.drain.ended_fd, min(_SLICE_SECONDS, deadline - time.monotonic())
+            ):
+                turns.soon(self._end)
+                return True
+            if time.monotonic() >= deadline:
+                return False
 
     def set_filter(self, where: str | None, params: Mapping[str, object] | None = None) -> None:
         """Each sample is judged by the old filter or by this one. None keeps all. A bad one changes nothing."""
@@ -106,6 +168,11 @@ class Profiler:
     def stats(self) -> Stats:
         """The account of every sample so far; exact once stopped."""
         return self._own_turns().anytime(self._stats)
+
+    @property
+    def returncode(self) -> int | None:
+        """A Command's exit status once sampling has ended, negative for a signal. Otherwise it is None."""
+        return self._session.child.returncode if self._session and self._session.child else None
 
     def fileno(self) -> int:
         """A descriptor for select or poll, readable when `read` would not wait."""
@@ -117,8 +184,8 @@ class Profiler:
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         try:
-            if not failure and self._pid and os.getpid() == self._owner:
-                self._wait(None)
+            if not failure and self._session and self._session.child and self._owner:
+                self.wait()
         finally:
             self.close()
 
@@ -134,9 +201,8 @@ class Profiler:
             if len(batch):
                 yield batch
             if not self._closed:
-                own_copy = os.dup(
-                    self.fileno()
-                )  # which stays valid, and readable, if we are closed meanwhile
+                # A copy stays valid, and readable, if we are closed meanwhile.
+                own_copy = os.dup(self.fileno())
                 loop.add_reader(own_copy, ready.set)
                 try:
                     await ready.wait()
@@ -146,7 +212,7 @@ class Profiler:
                     ready.clear()
 
     def __repr__(self) -> str:
-        return f"<Profiler of {self._job.place.target!r}{', closed' if self._closed else ''}>"
+        return f"<Profiler of {self._target!r}{', closed' if self._closed else ''}>"
 
     def _start(self) -> None:
         if self._closed:
@@ -154,8 +220,8 @@ class Profiler:
         if self._session:
             self._session.resume()
             return
-        self._session = Session(self._job, self._sink or self._open_output())
-        self._release = weakref.finalize(self, _release, self._session, self._owner)
+        self._session = session = Session(self._plan, self._target, self._subject)
+        self._release = weakref.finalize(self, forks.here_only(lambda: _release(session)))
 
     def _stop(self) -> None:
         if self._session and not self._closed:
@@ -179,65 +245,42 @@ class Profiler:
                 notice(message)
 
     def _set_filter(self, where: str | None, params: Mapping[str, object] | None) -> None:
-        (self._running() if self._session or self._closed else self._job).set_filter(where, params)
+        if self._session or self._closed:
+            self._running().samplers[0].set_filter(where, params)
+        else:  # Nothing is open yet, so this is a new request, and the route can still change with it.
+            request = replace(self._request, where=self._request.checker.filter(where, params))
+            self._plan, self._request = make_plan([request], self._subject), request
 
     def _stats(self) -> Stats:
         if self._remains:
             return self._remains.stats
         return self._running().stats() if self._session else _NOTHING
 
-    def _recording(self) -> Recording:
+    def _recording(self, *, share: bool = False) -> Recording:
         batch = self._take()
         counts = self._remains.counts if self._remains else self._started().counts()
+        stats = whole = self._stats()
+        if share:
+            stats, self._accounted = share_since(self._accounted, whole, batch.store.length), whole
+        sampler = self._started().samplers[0]
         return Recording(
             batch.store.in_time_order(),
-            self._columns,
+            self._plan.columns,
             batch.history,
-            stats=self._stats(),
-            returncode=self._returncode,
-            counts=None if counts is None else Samples(counts, self._job.count_columns, batch.history),
-            where=self._job.request.where.text,
+            stats=stats,
+            returncode=self.returncode,
+            counts=None if counts is None else Samples(counts, sampler.plan.count_columns, batch.history),
+            where=sampler.where.text,
         )
 
-    def _wait(self, timeout: float | None) -> bool:
-        """Whether sampling ends by itself in that time. It leaves the samples unread."""
-        deadline, session = _deadline("duration", timeout), self._started()
-        while True:
-            self._turns.soon(lambda: None if self._closed else session.collector.catch_up())
-            if self._closed or is_readable(
-                session.drain.ended_fd, min(_SLICE_SECONDS, deadline - time.monotonic())
-            ):
-                self._turns.soon(self._end)
-                return True
-            if time.monotonic() >= deadline:
-                return False
-
-    @property
-    def _pid(self) -> int | None:
-        """A Command's."""
-        return self._session.child.pid if self._session and self._session.child else None
-
-    @property
-    def _returncode(self) -> int | None:
-        return self._session.child.returncode if self._session and self._session.child else None
-
-    @property
-    def _was_terminated(self) -> bool:
-        return bool(self._session and self._session.child and self._session.child.was_terminated)
-
-    @property
-    def _columns(self) -> list[str]:
-        return self._job.columns
-
-    def _describe(self) -> tuple[EventInfo, Machine, list[str], str | None]:
-        return self._job.describe(), self._job.machine, self._columns, self._job.request.where.text
-
-    def _open_output(self) -> Sink | None:
-        if self._job.options.output is None:
-            return None
-        from pyperfbpf.formats.perfdata.writer import Writer
-
-        return Writer(self._job.options.output, *self._describe(), keep_old=True)
+    def _advance_window(self, *, due: bool) -> tuple[Recording | None, bool]:
+        """Gives the present window if it is due or is the last, and says whether it is the last."""
+        session = self._started()
+        last = self._closed or not session.running or session.drain.has_ended()
+        if due or last:
+            return self._recording(share=True), last
+        session.collector.hold()
+        return None, False
 
     def _take(self) -> Batch:
         if self._remains:
@@ -245,7 +288,7 @@ class Profiler:
             self._remains = self._remains._replace(unread=unread.emptied())
             return unread
         session = self._running()
-        if session.drain.flush().ended:
+        if session.drain.has_ended():
             session.end()
         return session.take()
 
@@ -254,7 +297,7 @@ class Profiler:
         return batch if batch.store.length or (not self._closed and self._started().running) else None
 
     def _own_turns(self) -> Turns:
-        if os.getpid() != self._owner:
+        if not self._owner:
             raise UsageError("this Profiler belongs to the parent process. A forked child must make its own.")
         return self._turns
 
@@ -269,20 +312,41 @@ class Profiler:
         return self._started()
 
 
+@explains_misspelling
 def record(
-    event: str | Watchpoint, target: Target, *, duration: float | None = None, **options: Unpack[Keywords]
+    event: str | Watchpoint,
+    target: Target,
+    *,
+    duration: float | None = None,
+    period: int | None = None,
+    frequency: int | None = None,
+    where: str | None = None,
+    params: Mapping[str, object] | None = None,
+    fields: Iterable[str] | None = None,
+    stacks: bool | str = False,
+    gate: Gate | None = None,
+    program: Program | None = None,
+    count_by: Iterable[str] | None = None,
+    signal: int | str | None = None,
+    limit: int | None = None,
+    output: str | os.PathLike[str] | None = None,
+    buffer_size: int | None = None,
 ) -> Recording:
-    """Samples until the target exits, `duration` seconds pass or `limit` is reached. Takes Profiler's options."""
-    _deadline("duration", duration)
-    profiler = Profiler(event, target, **options)
-    place = profiler._job.place
-    caller = place.target._tid == threading.get_native_id() if isinstance(place.target, Thread) else True
-    if caller and place.pid == os.getpid() and duration is None and not options.get("limit"):
+    """Samples until the target exits, `duration` seconds pass or `limit` is reached.
+
+    The other options are those of Profiler, whose docstring says what they mean.
+    """
+    arguments = dict(locals())
+    _deadline("duration", arguments.pop("duration"))
+    profiler = Profiler(**arguments)
+    subject = profiler._subject
+    is_caller = subject.pid == os.getpid() and subject.tid in (None, threading.get_native_id())
+    if is_caller and duration is None and not limit:
         raise UsageError(
             "record would wait for its own caller to exit. Give a duration, or use `with Profiler`."
         )
     with profiler:
-        profiler._wait(duration)
+        profiler.wait(duration)
         profiler.close()
     return profiler.recording()
 
@@ -295,12 +359,11 @@ def _deadline(name: str, seconds: float | None) -> float:
     return time.monotonic() + float(seconds)
 
 
-def _release(session: Session, owner: int) -> None:
-    """For a Profiler that was never closed."""
-    if os.getpid() == owner:
-        try:
-            session.end()
-            with suppress(Error):  # nobody is left to tell
-                session.finish()
-        finally:
-            session.close()
+def _release(session: Session) -> None:
+    """Cleans up after a Profiler that was never closed."""
+    try:
+        session.end()
+        with suppress(Error):  # Nobody is left to tell.
+            session.finish()
+    finally:
+        session.close()

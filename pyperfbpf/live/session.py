@@ -3,55 +3,56 @@
 from __future__ import annotations
 
 import errno
-import os
 import resource
 import signal
 import threading
-import weakref
-from collections.abc import Mapping
-from contextlib import ExitStack, closing, nullcontext
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from pyperfbpf.errors import Error, PrivilegeError
+from pyperfbpf.errors import Error, PrivilegeError, UnsupportedError
 from pyperfbpf.fields.store import Store
-from pyperfbpf.filters.kernel.program import Route
-from pyperfbpf.live import threads
-from pyperfbpf.live.attach import Attacher, Contested
-from pyperfbpf.live.caveats import caveats
-from pyperfbpf.live.child import Child
-from pyperfbpf.live.collector import Batch, Collector
-from pyperfbpf.live.counting import read_counts
-from pyperfbpf.live.descriptors import Descriptors, make_room
-from pyperfbpf.live.dispatcher import Dispatcher
-from pyperfbpf.live.job import Job
-from pyperfbpf.live.named import Named
-from pyperfbpf.live.plan import Plan
-from pyperfbpf.live.pump import Pump, Sink
-from pyperfbpf.live.rings import open_rings
-from pyperfbpf.live.targets import Cgroup, Command, System, Thread
+from pyperfbpf.live.planning.plan import Plan
+from pyperfbpf.live.planning.sampler import SamplerPlan
+from pyperfbpf.live.runtime.attach import Attacher, Contested
+from pyperfbpf.live.runtime.caveats import caveats
+from pyperfbpf.live.runtime.collector import Batch, Collector
+from pyperfbpf.live.runtime.descriptors import make_room
+from pyperfbpf.live.runtime.dispatcher import Dispatcher
+from pyperfbpf.live.runtime.pump import Pump
+from pyperfbpf.live.runtime.rings import open_rings
+from pyperfbpf.live.runtime.sampler import Sampler, blank_store
+from pyperfbpf.live.runtime.sideband import SidebandEvents
+from pyperfbpf.live.system import threads
+from pyperfbpf.live.system.child import Child
+from pyperfbpf.live.system.subject import Subject
+from pyperfbpf.live.targets.target import Target
 from pyperfbpf.perf.attr import Flag
 from pyperfbpf.perf.cgroups import cgroup_names
 from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.drain import Drain, await_handlers
-from pyperfbpf.perf.events import BP_READ
-from pyperfbpf.samples.stats import Stats
+from pyperfbpf.samples.stats import Stats, add_up
 from pyperfbpf.symbols.history.procfs import kernel_snapshot
+
+if TYPE_CHECKING:
+    from pyperfbpf.formats.perfdata.writer import Writer
 
 _DESCRIPTORS_PER_CPU = 5
 
-_open_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
-
 
 class Session:
-    """Sampling from the moment that it is made. The caller keeps threads from using it after `close`."""
+    """Samples from the moment that it is made. Its Profiler keeps other threads from using it after `close`."""
 
-    def __init__(self, job: Job, sink: Sink | None) -> None:
-        self._job, self._sink = job, sink
+    def __init__(self, plan: Plan, target: Target, subject: Subject) -> None:
+        self._plan, self._target, self._subject = plan, target, subject
         self._stack = ExitStack()
         self._pump: Pump | None = None
+        self._writer: Writer | None = None
         self._writing = threading.RLock()
         self._written = 0
         self._may_terminate = True
+        self._stops = any(sampler.action.signal == signal.SIGSTOP for sampler in plan.samplers)
         self.child: Child | None = None
         self.running = False
         try:
@@ -61,85 +62,81 @@ class Session:
             if isinstance(error, OSError):
                 raise _explain(error) from error
             raise
-        _open_sessions.add(self)
 
     def _start(self) -> None:
-        job, stack = self._job, self._stack
-        if self._sink:
-            stack.callback(self._sink.abandon)
-        if isinstance(job.place.target, Command):
-            self.child = Child(job.place.target, own_session=job.options.signal == signal.SIGSTOP)
-            job.place.child, job.place.pid = self.child, self.child.pid
+        plan, subject, stack = self._plan, self._subject, self._stack
+        if plan.output is not None:
+            from pyperfbpf.formats.perfdata.writer import Writer
+
+            first = plan.samplers[0]
+            blank = blank_store(first, first.described)
+            self._writer = Writer(
+                plan.output, blank.events, blank.machine, plan.columns, first.where.text, keep_old=True
+            )
+            stack.callback(self._writer.abandon)
+        if subject.launch:
+            self.child = subject.child = Child(subject.launch, own_session=self._stops)
+            subject.pid = self.child.pid
             stack.callback(self.child.close)
             stack.callback(self.terminate)
         cpus = online_cpus()
-        make_room(_DESCRIPTORS_PER_CPU * len(cpus))
-        self.drain = stack.enter_context(closing(Drain()))
-        if self._sink or job.options.stacks == "dwarf":
-            step = self._write if self._sink else lambda: self.collector.unwind_early()
-            self._pump = Pump(step, self.drain.end)
-            stack.callback(self._pump.close)
-        if job.options.gate:
-            stack.enter_context(job.options.gate._attach(job.place))
-        with job.watchpoint._locate(job.place) if job.watchpoint else nullcontext() as address:
-            if address is not None:
-                job.watch(address)
+        make_room(_DESCRIPTORS_PER_CPU * len(cpus) * len(plan.samplers))
+        self.drain = stack.enter_context(closing(Drain(len(plan.samplers))))
+        if self._writer or any(sampler.copies_stacks for sampler in plan.samplers):
+            step = self._write if self._writer else lambda: self.collector.unwind_early()
+            self._pump = stack.enter_context(closing(Pump(step, self.drain.end)))
+        for gate in {sampler.gate for sampler in plan.samplers if sampler.gate}:
+            stack.enter_context(gate._attach(subject))
+        with ExitStack() as held:
+            addresses = [held.enter_context(sampler.source.locate(subject)) for sampler in plan.samplers]
             try:
-                self._attach(job.plan(contested=isinstance(job.place.target, Named)), cpus)
+                self._attach(plan.samplers, addresses, cpus)
             except Contested:
-                self._attach(job.plan(contested=True), cpus)
+                if isinstance(plan.if_contested, str):
+                    raise UnsupportedError(plan.if_contested) from None
+                self._attach(plan.if_contested, addresses, cpus)
         self.running = True
         if self.child:
             self.child.release()
         if self._pump:
             self._pump.begin()
 
-    def _attach(self, plan: Plan, cpus: list[int]) -> None:
-        job, target = self._job, self._job.place.target
-        machine_wide = isinstance(target, System | Cgroup)
-        own_threads = [self.drain.tid, *([self._pump.tid] if self._pump else [])]
-        only_tid = target._tid if isinstance(target, Thread) and plan.conditions.whole_cpus else 0
+    def _attach(self, plans: Sequence[SamplerPlan], addresses: Sequence[int | None], cpus: list[int]) -> None:
+        """Opens all that depends on the samplers' plans, or leaves none of it open."""
+        subject = self._subject
         with ExitStack() as stack:
-            dispatcher = Dispatcher(
-                stack,
-                plan,
-                job.options,
-                cpus,
-                own_threads if machine_wide or plan.conditions.whole_cpus else (),
-                only_tid,
+            dispatchers = [self._load(stack, plan, cpus) for plan in plans]
+            spare, *rings = open_rings(stack, self.drain, plans, cpus, self._plan.buffer_size)
+            self.samplers = [
+                Sampler(stack, plan, dispatcher, own, spare, address)
+                for plan, dispatcher, own, address in zip(plans, dispatchers, rings, addresses, strict=True)
+            ]
+            if plans[0].limit:
+                self.drain.end_at(dispatchers[0].control, plans[0].limit)
+            strangers = subject.whole_machine and not threads.in_first_pid_namespace()
+            self.collector = Collector(self.drain, self._plan, self.samplers, strangers=strangers)
+            remember = self.collector.remember
+            if any(not plan.described.flags & Flag.EXCLUDE_KERNEL for plan in plans):
+                remember(kernel_snapshot())
+            if any("cgroup" in (*plan.columns, *plan.count_columns) for plan in plans):
+                remember(cgroup_names())
+            self._sideband = stack.enter_context(closing(SidebandEvents(self._plan, spare)))
+            self._target._attach(
+                Attacher(stack, subject, cpus, self.samplers, self._sideband, self.drain, remember)
             )
-            dispatcher.install(job.request.where.tree, job.checker.places)
-            rings = open_rings(stack, self.drain, plan, cpus, job.options.buffer_size)
-            if plan.action.route is Route.OUTPUT:
-                for cpu, fd in rings.samples.items():
-                    dispatcher.set_output(cpu, fd)
-            if job.options.limit:
-                self.drain.end_at(dispatcher.control, job.options.limit)
-            strangers = machine_wide and not threads.in_first_pid_namespace()
-            collector = Collector(
-                self.drain, plan, job.blank(), journal=bool(self._sink), strangers=strangers
-            )
-            if not plan.described.flags & Flag.EXCLUDE_KERNEL:
-                collector.remember(kernel_snapshot())
-            if "cgroup" in job.request.columns or "cgroup" in job.request.keys:
-                collector.remember(cgroup_names())
-            events = stack.enter_context(closing(Descriptors(plan, rings, dispatcher.program.fileno())))
-            this_program = bool(job.watchpoint and job.watchpoint._symbol)
-            Attacher(
-                stack, plan, job.place, cpus, events, dispatcher, self.drain, collector.remember, this_program
-            ).attach()
-            self.plan, self.collector, self._dispatcher, self._events = plan, collector, dispatcher, events
             self._stack.enter_context(stack.pop_all())
 
-    def set_filter(self, where: str | None, params: Mapping[str, object] | None) -> None:
-        job = self._job
-        checked = job.checker.filter(where, params, self.plan.lacking, self.plan.late)
-        self.plan.check_later(checked.tree)
-        self._dispatcher.install(checked.tree, job.checker.places)
-        job.request = replace(job.request, where=checked)
+    def _load(self, stack: ExitStack, plan: SamplerPlan, cpus: list[int]) -> Dispatcher:
+        """An event on whole CPUs would also sample our own threads, so its dispatcher is told of them."""
+        stands_in = plan.conditions.whole_cpus
+        own_threads = [self.drain.tid, *([self._pump.tid] if self._pump else [])]
+        ignored = own_threads if stands_in or self._subject.whole_machine else ()
+        dispatcher = Dispatcher(stack, plan, cpus, ignored, (stands_in and self._subject.tid) or 0)
+        dispatcher.install(plan.where.tree, plan.checker.symbols)
+        return dispatcher
 
     def resume(self) -> None:
-        if not self.running and not self.drain.flush().ended:
+        if not self.running and not self.drain.has_ended():
             self.running = True
             self.drain.set_paused(False)
             self._switch(True)
@@ -160,40 +157,25 @@ class Session:
         self.pause()
         self.drain.end()
         self._may_terminate = not (
-            self._job.options.signal == signal.SIGSTOP and self._dispatcher.counters()["kept"]
+            self._stops and any(s.dispatcher.counters()["kept"] for s in self.samplers)
         )
         if self.child and not self._may_terminate:
             self.child.reap()
         self.terminate()
 
     def stats(self) -> Stats:
-        counters = self._dispatcher.counters()
-        progress = self.drain.flush()
-        lost = counters["lost"] + progress.dropped
-        astray = counters["kept"] - progress.queued - progress.dropped
-        if self.plan.action.route is Route.PLAIN and astray > 0:
-            # The event's own count of lost records includes those that say that it was throttled.
-            lost += min(astray, self._events.sampler_totals()[1])
-        return Stats(
-            **{
-                name: counters[name]
-                for name in ("seen", "kept", "filtered", "gated", "consumed", "undecided")
-            },
-            delivered=progress.queued,
-            lost=lost,
-            throttled=progress.throttled,
-            missed=self._missed(counters["seen"] + counters["ignored"]),
-        )
+        counters = [sampler.dispatcher.counters() for sampler in self.samplers]
+        spare, *queues = self.drain.flush()
+        queues[0] = queues[0]._replace(throttled=queues[0].throttled + spare.throttled)
+        each = zip(self.samplers, counters, queues, strict=True)
+        return add_up([sampler.stats(own, queue, running=self.running) for sampler, own, queue in each])
 
     def counts(self) -> Store | None:
-        table = self._dispatcher.counts
-        if table is None:
-            return None
-        return read_counts(table, self.plan.action, self._dispatcher.counters(), self._job.blank())
+        return self.samplers[0].counts()
 
     def take(self) -> Batch:
-        """With a sink, the samples go there and the batch is empty."""
-        if not self._sink:
+        """With an output file, the samples go there and the batch is empty."""
+        if not self._writer:
             return self.collector.take()
         return self._write().emptied()
 
@@ -207,49 +189,41 @@ class Session:
                 raise self._pump.failure
             batch = self.take()
         finally:
-            if self._sink:
-                self._sink.close(stats, self.child.returncode if self.child else None)
+            if self._writer:
+                self._writer.close(stats, self.child.returncode if self.child else None)
         return batch, stats
 
     def caveats(self) -> list[str]:
         """After `finish`."""
-        lost = self._events.sideband_lost() + self.drain.flush().sideband_dropped
-        return list(caveats(self._job, self.collector, lost, self._dispatcher.counters()["unsignalled"]))
+        lost = self._sideband.totals()[1] + self.drain.flush()[0].dropped
+        return list(caveats(self._plan, self.samplers, self._subject, self.collector, lost))
 
     def close(self) -> None:
-        _open_sessions.discard(self)
-        self._job.unpin()
+        for sampler in self.samplers:  # A buffer cannot be resized or closed while a filter holds it.
+            sampler.plan.where.pinned.clear()
+            sampler.where.pinned.clear()
         if self._pump:
             self._pump.close()
         self._stack.close()
 
     def _switch(self, enabled: bool) -> None:
         """The second time is for the copies that were being made during the first."""
-        self._events.set_enabled(enabled)
+        for sampler in self.samplers:
+            sampler.set_enabled(enabled)
         await_handlers()
-        self._events.set_enabled(enabled)
+        for sampler in self.samplers:
+            sampler.set_enabled(enabled)
 
     def _write(self) -> Batch:
-        assert self._sink
+        assert self._writer
         with self._writing:
             batch = self.collector.take()
             self._written += batch.store.length
             stats = self.stats()
             waiting = stats.delivered - self._written
             so_far = {name: getattr(stats, name) - waiting for name in ("seen", "kept", "delivered")}
-            self._sink.write(batch.store, batch.sideband, replace(stats, **so_far))
+            self._writer.write(batch.store, batch.sideband, replace(stats, **so_far))
             return batch
-
-    def _missed(self, reached: int) -> int | None:
-        """Known where every event is an overflow, and each thread has the event once."""
-        attr = self.plan.described
-        counts_overflows = (
-            attr.period == 1 and not attr.flags & Flag.FREQ and self.plan.event.kind != "hardware"
-        )
-        trips_itself = attr.bp_type & BP_READ  # our own reads of the watched memory are events too
-        if self.running or not counts_overflows or trips_itself or self.plan.conditions.contested:
-            return None
-        return self._events.sampler_totals()[0] - reached
 
 
 def _explain(error: OSError) -> Error:
@@ -257,12 +231,3 @@ def _explain(error: OSError) -> Error:
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         return PrivilegeError(f"out of file descriptors, at the limit of {limit}. Raise `ulimit -n`.")
     return Error(f"cannot start sampling: {error}.")
-
-
-def _close_inherited_events() -> None:
-    for session in list(_open_sessions):
-        session._events.close_after_fork()
-    _open_sessions.clear()
-
-
-os.register_at_fork(after_in_child=_close_inherited_events)

@@ -16,23 +16,23 @@ _LONGEST_HANDLER_SECONDS = 0.02
 
 
 class Progress(NamedTuple):
-    """What the drain thread has done so far."""
+    """The account of one queue."""
 
     queued: int
-    dropped: int  # for want of room in the queue
+    #: Records for which the queue had no room.
+    dropped: int
     throttled: int
-    sideband_dropped: int
-    ended: bool
 
 
 class Drain:
-    """A native thread that copies records from the kernel's rings into a queue, without needing the GIL.
+    """Moves records from rings to queues: queue 0 for side-band records, and then one for each event's samples.
 
-    It ends for good when the target exits or the limit is reached. It must not be used after `close`.
+    It ends, for good, with the target or at the limit. It must not be used after `close`.
     """
 
-    def __init__(self) -> None:
-        self._native = lib.ppb_drain_open()
+    def __init__(self, events: int) -> None:
+        self._queues = events + 1
+        self._native = lib.ppb_drain_open(self._queues)
         if not self._native:
             _check(-ffi.errno)
         self.tid: int = lib.ppb_drain_tid(self._native)
@@ -43,8 +43,8 @@ class Drain:
     def close(self) -> None:
         lib.ppb_drain_close(self._native)
 
-    def add_ring(self, fd: int, size: int, *, sideband: bool) -> None:
-        _check(lib.ppb_drain_add_ring(self._native, fd, size, sideband))
+    def add_ring(self, fd: int, size: int, queue: int) -> None:
+        _check(lib.ppb_drain_add_ring(self._native, fd, size, queue))
 
     def remove_rings(self) -> None:
         """Also forgets the counter of `end_at`."""
@@ -65,39 +65,36 @@ class Drain:
     def set_paused(self, paused: bool) -> None:
         lib.ppb_drain_set_paused(self._native, paused)
 
-    def flush(self) -> Progress:
-        """Empties the rings into the queue now."""
-        counts = ffi.new("struct ppb_drain_counts *")
+    def flush(self) -> list[Progress]:
+        """Empties the rings into the queues now, and gives the account of each."""
+        counts = ffi.new("struct ppb_drain_counts[]", self._queues)
         lib.ppb_drain_flush(self._native, counts)
-        return Progress(
-            counts.queued, counts.dropped, counts.throttled, counts.sideband_dropped, counts.ended
-        )
+        return [Progress(each.queued, each.dropped, each.throttled) for each in counts]
 
-    def take(self, *, for_later: bool = False) -> tuple[Any, Any]:
-        """Buffers of sample and side-band records, valid until the next take of any kind.
+    def has_ended(self) -> bool:
+        return bool(lib.ppb_drain_flush(self._native, ffi.new("struct ppb_drain_counts[]", self._queues)))
 
-        From then on no more than QUEUE_BYTES of samples wait. Those taken `for_later` set no such bound, and
-        keep `ready_fd` readable as if they still waited.
+    def take(self, *, for_later: bool = False) -> list[Any]:
+        """Gives a buffer of records for each queue, valid until the next take of any kind.
+
+        From then on no more than QUEUE_BYTES of an event's samples wait. Those taken `for_later` set no such
+        bound, and keep `ready_fd` readable as if they still waited.
         """
         return self._take(lib.PPB_TAKE_FOR_LATER if for_later else lib.PPB_TAKE_ALL)
 
     def take_sideband(self) -> Any:
-        return self._take(lib.PPB_TAKE_SIDEBAND)[1]
+        return self._take(lib.PPB_TAKE_SIDEBAND)[0]
 
-    def _take(self, what: int) -> tuple[Any, Any]:
-        batch = ffi.new("struct ppb_batch *")
-        lib.ppb_drain_take(self._native, what, QUEUE_BYTES, batch)
-        return _buffer(batch.samples, batch.samples_size), _buffer(batch.sideband, batch.sideband_size)
+    def _take(self, what: int) -> list[Any]:
+        batches = ffi.new("struct ppb_batch[]", self._queues)
+        lib.ppb_drain_take(self._native, what, QUEUE_BYTES, batches)
+        return [ffi.buffer(batch.data, batch.size) if batch.size else b"" for batch in batches]
 
 
 def await_handlers() -> None:
     """Waits until no CPU is in the middle of taking a sample, which disabling an event does not do."""
     if lib.ppb_await_handlers():  # refused under nohz_full
         time.sleep(_LONGEST_HANDLER_SECONDS)
-
-
-def _buffer(pointer: Any, size: int) -> Any:
-    return ffi.buffer(pointer, size) if size else b""
 
 
 def _check(result: int) -> None:

@@ -105,7 +105,17 @@ def breakpoint_event(address: int, size: int, access: str) -> Event:
     elif not 0 < size < 1 << 32:
         raise EventError(f"a breakpoint watches 1, 2, 4 or 8 bytes, not {size}.")
     attr = Attr(int(Type.BREAKPOINT), bp_type=_ACCESS[access], config1=address, config2=size)
-    return Event(f"mem:{address:#x}/{size}:{access}", "breakpoint", (Variant(attr),))
+    return Event(breakpoint_name(attr), "breakpoint", (Variant(attr),))
+
+
+def breakpoint_name(attr: Attr) -> str:
+    access = next(letters for letters, bits in _ACCESS.items() if bits == attr.bp_type)
+    return f"mem:{attr.config1:#x}/{attr.config2}:{access}"
+
+
+def traps_after_store() -> bool:
+    """Whether a watchpoint fires after the store, so that the watched memory holds the new value."""
+    return os.uname().machine == "x86_64"
 
 
 def known_events(sysfs: Path = Path("/sys")) -> list[KnownEvent]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,3 +37,21 @@ class Stats:
     throttled: int | None
     #: Overflows that never reached the program.
     missed: int | None
+
+
+def add_up(parts: Sequence[Stats]) -> Stats:
+    """The account of several runs or events together. What one part does not know, the sum does not know."""
+    columns = {field.name: [getattr(part, field.name) for part in parts] for field in fields(Stats)}
+    totals: dict[str, Any] = {name: None if None in each else sum(each) for name, each in columns.items()}
+    return Stats(**totals)
+
+
+def share_since(before: Stats, now: Stats, samples: int) -> Stats:
+    """What a run has added between two accounts, as the Stats of a part of it that holds `samples` samples.
+
+    A sample that is still on its way belongs to the part that gets it, so both identities hold for each part.
+    """
+    share = {name: count and count - (getattr(before, name) or 0) for name, count in asdict(now).items()}
+    kept = samples + share["lost"]
+    seen = kept + share["filtered"] + share["gated"] + share["consumed"]
+    return replace(Stats(**share), seen=seen, kept=kept, delivered=samples)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pyperfbpf as pb
-from pyperfbpf.live import counting
+from pyperfbpf.live.runtime import counting
 from tests.expected import expected
 from tests.faults import BASE, assert_balanced, command, in_pages
 from tests.support import workload

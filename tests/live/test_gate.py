@@ -17,7 +17,7 @@ import pytest
 import pyperfbpf as pb
 from pyperfbpf.bpf.raw import run_program
 from pyperfbpf.build import compile_bpf
-from pyperfbpf.live import gate_flags
+from pyperfbpf.live.gates import flags as gate_flags
 from tests.faults import fresh_pages, python_argv
 from tests.support import ROOT
 

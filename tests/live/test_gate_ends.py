@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import pyperfbpf as pb
-from pyperfbpf.live import gate_flags
+from pyperfbpf.live.gates import flags as gate_flags
 from tests.faults import python_argv
 from tests.live.test_gate import elsewhere, exactly
 from tests.support import ROOT

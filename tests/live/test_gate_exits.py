@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from pyperfbpf.live.gate_exits import JUMPERS, UNWINDERS, exits, landings
-from pyperfbpf.live.machine_code import MachineCode
+from pyperfbpf.live.gates.exits import JUMPERS, UNWINDERS, exits, landings
+from pyperfbpf.live.gates.machine_code import MachineCode
 from pyperfbpf.symbols.binaries.elf import Elf
 
 

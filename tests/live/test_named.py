@@ -13,7 +13,7 @@ import threading
 import pytest
 
 import pyperfbpf as pb
-from pyperfbpf.live import connector
+from pyperfbpf.live.system import connector
 from tests.faults import run_python
 from tests.support import ROOT, workload
 

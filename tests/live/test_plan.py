@@ -5,10 +5,11 @@ import pytest
 import pyperfbpf as pb
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.filters.kernel.program import Route
-from pyperfbpf.live.options import check_options
-from pyperfbpf.live.place import Place
-from pyperfbpf.live.plan import Conditions, make_plan
-from pyperfbpf.live.request import Checker
+from pyperfbpf.live.planning.options import check_options
+from pyperfbpf.live.planning.request import Checker
+from pyperfbpf.live.planning.sampler import Conditions, plan_sampler
+from pyperfbpf.live.sources.perf_event import PerfEvent
+from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.perf.attr import Attr, Flag, Type
 from pyperfbpf.perf.events import Event, Variant, parse_event
 
@@ -25,13 +26,8 @@ IBS_OP = Event("ibs_op//", "ibs_op", (Variant(Attr(11)),), ibs="op")
 
 
 def plan(event, max_stack=127, **given):
-    options = check_options(given)
-    return make_plan(
-        event,
-        options,
-        Checker(event, Place(pb.Process())).request(options),
-        Conditions("x86_64", max_stack=max_stack),
-    )
+    request = Checker(PerfEvent(event, "x86_64"), Subject()).request(check_options(given))
+    return plan_sampler(request, Conditions("x86_64", max_stack=max_stack))
 
 
 def test_a_rejected_fault_has_nothing_prepared():

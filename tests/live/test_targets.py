@@ -167,7 +167,7 @@ def test_a_thread_has_room_for_its_descriptors_without_the_spare_ones():
     """With more CPUs than there are spare descriptors, these cover no miscount."""
     script = """
         import resource
-        from pyperfbpf.live import descriptors
+        from pyperfbpf.live.runtime import descriptors
         with waiting(60, 1, "linger") as process:
             descriptors._SPARE_DESCRIPTORS = 1
             resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))

@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 import pyperfbpf as pb
-from pyperfbpf.live import child, threads
-from pyperfbpf.live.watchpoint import check_signal
+from pyperfbpf.live.sources.perf_event import PerfEvent
+from pyperfbpf.live.system import child, threads
+from pyperfbpf.perf.events import parse_event
 from tests.expected import expected
 from tests.support import workload
 
@@ -46,6 +47,9 @@ def test_only_matching_writes_are_signalled(tmp_path):
 
 
 def test_a_signal_that_would_repeat_for_ever_is_refused():
+    def check_signal(number, limit, arch):
+        PerfEvent(parse_event("mem:0x1000/8:w"), arch).check_signal(number, limit)
+
     check_signal(signal.SIGUSR1, None, "x86_64")
     check_signal(0, None, "aarch64")
     check_signal(signal.SIGUSR1, 1, "aarch64")

@@ -28,7 +28,7 @@ static void *fault(void *slot)
 	volatile char *memory = mmap(NULL, PAGES * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	int fd = events[(long)slot] = syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
 
-	if (ppb_drain_add_ring(drain, fd, 8192, 0))
+	if (ppb_drain_add_ring(drain, fd, 8192, 1))
 		exit(2);
 	madvise((void *)memory, PAGES * 4096, MADV_NOHUGEPAGE);
 	ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
@@ -42,26 +42,26 @@ static void *fault(void *slot)
 int main(void)
 {
 	uint64_t faults = 0, samples = 0, lost = 0, reading[2];
-	struct ppb_drain_counts counts;
+	struct ppb_drain_counts counts[2];
 	pthread_t threads[THREADS];
-	struct ppb_batch batch;
+	struct ppb_batch batches[2];
 
-	drain = ppb_drain_open();
+	drain = ppb_drain_open(2);
 	for (long slot = 0; slot < THREADS; slot++)
 		pthread_create(&threads[slot], NULL, fault, (void *)slot);
 	for (int more = 1; more; usleep(500)) {
 		more = __atomic_load_n(&running, __ATOMIC_ACQUIRE);
 		ppb_drain_set_paused(drain, more % 2);
-		ppb_drain_take(drain, PPB_TAKE_ALL, 16384, &batch);
-		for (size_t at = 0; at < batch.samples_size; at += 24, samples++) {
-			struct perf_event_header *header = (void *)(batch.samples + at);
+		ppb_drain_take(drain, PPB_TAKE_ALL, 16384, batches);
+		for (size_t at = 0; at < batches[1].size; at += 24, samples++) {
+			struct perf_event_header *header = (void *)(batches[1].data + at);
 
 			if (header->type != PERF_RECORD_SAMPLE || header->size != 24)
 				return 3;
 		}
 	}
 	ppb_drain_end(drain);
-	ppb_drain_flush(drain, &counts);
+	ppb_drain_flush(drain, counts);
 	for (int slot = 0; slot < THREADS; slot++) {
 		pthread_join(threads[slot], NULL);
 		if (read(events[slot], reading, sizeof(reading)) != sizeof(reading))
@@ -70,6 +70,6 @@ int main(void)
 		lost += reading[1];
 	}
 	ppb_drain_close(drain);
-	printf("%lu %lu %lu\n", faults, samples, lost + counts.dropped);
-	return counts.queued != samples;
+	printf("%lu %lu %lu\n", faults, samples, lost + counts[1].dropped);
+	return counts[1].queued != samples;
 }

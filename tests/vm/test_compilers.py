@@ -9,7 +9,9 @@ import pyperfbpf as pb
 from pyperfbpf.build import compile_bpf
 from pyperfbpf.filters.kernel.frame import Function
 from pyperfbpf.filters.kernel.linker import link
-from pyperfbpf.live import dispatcher, features, gate, request
+from pyperfbpf.live.runtime import dispatcher
+from pyperfbpf.live.sources.perf_event import PerfEvent
+from pyperfbpf.live.system import probes
 from tests.expected import expected
 from tests.support import ROOT
 from tests.vm import tour
@@ -40,8 +42,7 @@ def objects(request, tmp_path_factory):
         patch.setenv("CLANG", request.param)
         for source in (ROOT / "csrc/bpf").glob("*.bpf.c"):
             compile_bpf(source, folder / f"{source.stem}.o", flags=["-Werror"])
-        patch.setattr(features, "OBJECTS", folder)
-        patch.setattr(gate, "_OBJECT", folder / "gate.bpf.o")
+        patch.setattr(probes, "OBJECTS", folder)
         yield folder
 
 
@@ -74,7 +75,7 @@ def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
 
     monkeypatch.setattr(Function, "routine", call_and_note)
     monkeypatch.setattr(dispatcher, "link", link_and_note)
-    monkeypatch.setattr(request, "why_not", lambda event, name: None)  # page faults have no weight, for one
+    monkeypatch.setattr(PerfEvent, "why_not", lambda self, name: None)  # page faults have no weight, for one
     command = pb.Command(tour.argv(min(os.sched_getaffinity(0))))
     where = f"{tour.WHERE} or addr == 1 and {' and '.join(TERMS)}"
     options = {"fields": ["addr", "raw", "branches"], "limit": 1000, "signal": signal.SIGURG}

@@ -1,0 +1,140 @@
+"""Gates: a Profiler that has one samples only while it is open."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+
+from pyperfbpf.bpf.maps import Map
+from pyperfbpf.bpf.object import BpfObject
+from pyperfbpf.errors import UsageError
+from pyperfbpf.live.gates.flags import CLOSED, SCOPES, Flags
+from pyperfbpf.live.gates.sites import between_sites, inside_sites
+from pyperfbpf.live.system import probes
+from pyperfbpf.live.system.forks import here_only
+from pyperfbpf.live.system.subject import Subject
+from pyperfbpf.live.system.uprobes import Uprobes
+
+_MAPS = ("ppb_gate_state", "ppb_gate_slots", "ppb_gate_tasks", "ppb_gate_cpus")
+
+
+class Gate:
+    """Lets samples through while it is open: for one thread, for one CPU, or for all.
+
+    It starts closed. `with gate:` opens it, and so does `ppb_gate_open()` in a BPF object loaded with
+    `maps=gate.maps`. Openings nest. What it turns away is counted in `Stats.gated`.
+    """
+
+    def __init__(self, scope: str = "thread") -> None:
+        if not isinstance(scope, str) or scope.strip().lower() not in SCOPES:
+            raise UsageError(f"a gate's scope is 'thread', 'cpu' or 'all', not {scope!r}.")
+        self._scope = scope.strip().lower()
+        self._functions: tuple[str, ...] = ()
+        self._binary: str | None = None
+        self._bpf = BpfObject(probes.OBJECTS / "gate.bpf.o")
+        self._release = weakref.finalize(self, self._bpf.close)
+        self._release.atexit = False
+        self._flags: Flags | None = Flags(self._bpf, self._scope)
+        self._uprobes = Uprobes()
+        self._lock = threading.Lock()
+        self._users = 0
+        self._forks = contextlib.ExitStack()
+
+    @classmethod
+    def inside(cls, function: str, binary: str | os.PathLike[str] | None = None) -> Gate:
+        """Open for a thread while it is in `function` (a name or a glob), or in anything that it calls.
+
+        The function is sought in the target's program and libraries, or in `binary`.
+        """
+        return cls._of_functions((function,), binary)
+
+    @classmethod
+    def between(cls, start: str, stop: str, binary: str | os.PathLike[str] | None = None) -> Gate:
+        """Opened for a thread when it enters the function `start`, and closed when it enters `stop`."""
+        return cls._of_functions((start, stop), binary)
+
+    @classmethod
+    def _of_functions(cls, functions: tuple[str, ...], binary: str | os.PathLike[str] | None) -> Gate:
+        for function in functions:
+            if not isinstance(function, str) or not function.strip():
+                raise UsageError(f"a gate takes the name of a function in native code, not {function!r}.")
+        if binary is not None and not isinstance(binary, str | os.PathLike):
+            raise UsageError(f"binary= takes the path or name of a program or library, not {binary!r}.")
+        gate = cls()
+        gate._functions = tuple(function.strip() for function in functions)
+        gate._binary = None if binary is None else os.fspath(binary)
+        return gate
+
+    def __enter__(self) -> Gate:
+        if not self._flags:
+            raise UsageError(CLOSED)
+        if self._scope == "cpu":
+            raise UsageError(
+                "`with` cannot open a gate for a CPU, because the thread may move to another. "
+                "Use scope='thread', or call ppb_gate_open() from a BPF program."
+            )
+        self._flags.enter()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._flags:
+            self._flags.leave()
+
+    @property
+    def maps(self) -> Mapping[str, Map]:
+        """For `BpfObject(..., maps=gate.maps)`."""
+        if not self._flags:
+            raise UsageError(CLOSED)
+        return MappingProxyType({name: self._bpf.maps[name] for name in _MAPS})
+
+    def close(self) -> None:
+        """Releases the gate's maps and programs, as garbage collection would."""
+        with self._lock:
+            if self._flags:
+                self._flags.close()
+            self._flags = None
+            self._release()
+
+    def __repr__(self) -> str:
+        if not self._functions:
+            return f"Gate({self._scope!r})"
+        arguments = [*map(repr, self._functions), *([f"binary={self._binary!r}"] if self._binary else [])]
+        return f"Gate.{'inside' if len(self._functions) == 1 else 'between'}({', '.join(arguments)})"
+
+    @contextlib.contextmanager
+    def _attach(self, subject: Subject) -> Iterator[None]:
+        """Probes the gate's functions, if it has any, for one Profiler."""
+        if not self._flags:
+            raise UsageError(CLOSED)
+        if not self._functions:
+            yield
+            return
+        if len(self._functions) == 1:
+            sites = inside_sites(self._functions[0], self._binary, subject)
+        else:
+            sites = between_sites(self._functions[0], self._functions[1], self._binary, subject)
+        programs = {site.program: self._bpf.programs[site.program].fileno() for site in sites}
+        with self._in_use(), self._uprobes.attach(sites, programs):
+            yield
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._forks.enter_context(self._bpf.programs["ppb_gate_fork"].attach())
+            self._users += 1
+        with contextlib.ExitStack() as stack:
+            stack.callback(here_only(self._drop_user))
+            yield
+
+    def _drop_user(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._forks.close()
+                if self._flags:
+                    self._flags.forget_probes()

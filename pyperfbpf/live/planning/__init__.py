@@ -1,0 +1,1 @@
+"""From a Profiler's arguments to one frozen `Plan`. Nothing here leaves anything open."""

@@ -1,0 +1,46 @@
+"""What the user should know of a finished run, that its Stats do not say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pyperfbpf.errors import Error
+from pyperfbpf.live.planning.plan import Plan
+from pyperfbpf.live.planning.request import mapping_globs
+from pyperfbpf.live.runtime.collector import Collector
+from pyperfbpf.live.runtime.sampler import Sampler
+from pyperfbpf.live.system.subject import Subject
+from pyperfbpf.perf.attr import Flag
+from pyperfbpf.symbols.search.regions import check_mappings
+
+
+def caveats(
+    plan: Plan, samplers: Sequence[Sampler], subject: Subject, collector: Collector, sideband_lost: int
+) -> Iterator[str]:
+    if sideband_lost:
+        yield (
+            f"{sideband_lost:,} records of mappings and thread names were lost, so some names may be missing "
+            "or stale."
+        )
+    if unsignalled := sum(sampler.dispatcher.counters()["unsignalled"] for sampler in samplers):
+        yield f"the kernel would not signal {unsignalled:,} kept samples: their thread was exiting, or its own."
+    if _was_withheld(plan, subject, collector):
+        yield (
+            "the command could not be sampled: the kernel removes events from a program that is setuid, setgid "
+            "or has file capabilities. Attach to it once it runs, or sample its cgroup."
+        )
+    # A later filter can name a mapping of data, of which the side-band events were not asked to tell.
+    knows_all = collector.is_whole and plan.sideband.flags & Flag.MMAP_DATA
+    globs = {glob for s in samplers for glob in s.plan.mappings | mapping_globs([s.where.tree])}
+    for glob in sorted(globs) if knows_all else ():
+        try:
+            check_mappings(collector.history, glob)
+        except Error as error:
+            yield str(error)
+
+
+def _was_withheld(plan: Plan, subject: Subject, collector: Collector) -> bool:
+    """Any exec that we may watch leaves records of its mappings."""
+    child = subject.child
+    exited = child is not None and child.returncode is not None and child.returncode >= 0
+    return exited and not any(s.source.in_one_program for s in plan.samplers) and not collector.saw_mapping

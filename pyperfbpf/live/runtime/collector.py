@@ -1,0 +1,121 @@
+"""From the drain's queue to Stores, with the History that names their addresses."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable, Sequence, Sized
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pyperfbpf.fields.store import Store, concatenate
+from pyperfbpf.live.planning.plan import Plan
+from pyperfbpf.live.runtime.sampler import Sampler
+from pyperfbpf.perf.decode_ring import decode_sideband
+from pyperfbpf.perf.drain import Drain
+from pyperfbpf.perf.sideband import Mmap, Sideband
+from pyperfbpf.symbols.history.history import History
+
+_SHORT_HISTORY = 20_000  # records
+_LONGEST_DELAY = 10**9  # ns from a sample's time to its arrival in a ring
+_WORTH_UNWINDING = 256  # samples
+_NO_TASK = (1 << 32) - 1
+
+
+class Batch(NamedTuple):
+    """The samples of one read, and the History that names them."""
+
+    store: Store
+    history: History
+    #: The side-band records since the last batch, if the Collector keeps a journal.
+    sideband: list[Sideband]
+
+    def emptied(self) -> Batch:
+        return Batch(self.store.take(np.empty(0, np.intp)), self.history, [])
+
+
+class Collector:
+    """Takes records from the drain: samples go to their Samplers to be decoded, and the rest into one History.
+
+    With `strangers`, samples can be of tasks outside our pid namespace, whose ids the kernel gives as 0.
+    """
+
+    def __init__(self, drain: Drain, plan: Plan, samplers: Sequence[Sampler], *, strangers: bool) -> None:
+        self.history = History(samplers[0].blank.machine, live=True)
+        self.saw_mapping = False
+        #: The history has forgotten nothing yet.
+        self.is_whole = True
+        self._drain, self._sideband, self._samplers, self._strangers = (
+            drain,
+            plan.sideband,
+            samplers,
+            strangers,
+        )
+        self._journal: list[Sideband] | None = None if plan.output is None else []
+        self._taken_at, self._longest = 0, _SHORT_HISTORY
+        self._lock = threading.RLock()
+        self._held: list[Store] = []
+        self._held_length = 0
+
+    def remember(self, records: Iterable[Sideband]) -> None:
+        with self._lock:
+            added = self.history.add(records)
+            if self._journal is not None:
+                self._journal += added
+
+    def catch_up(self) -> None:
+        """Takes side-band records alone. The sooner that is, the likelier their files are still there to pin."""
+        with self._lock:
+            self._add_sideband(self._drain.take_sideband())
+
+    def hold(self) -> None:
+        """Decodes the waiting samples and keeps them for the next `take`, so that the queue does not fill."""
+        with self._lock:
+            stores = self._decode(self._drain.take(for_later=True))
+            self._held += (store for store in stores if store.length)
+            self._held_length += sum(store.length for store in stores)
+
+    def unwind_early(self) -> None:
+        """Until the first read every sample is kept, and a copy of a stack is a hundred times its call chain."""
+        with self._lock:
+            queued = sum(queue.queued for queue in self._drain.flush()[1:])
+            if not self._taken_at and queued - self._held_length >= _WORTH_UNWINDING:
+                self.hold()
+
+    def take(self) -> Batch:
+        with self._lock:
+            if self._taken_at and len(self.history) > self._longest:
+                self.history, self.is_whole = self.history.successor(self._taken_at - _LONGEST_DELAY), False
+                self._longest = max(_SHORT_HISTORY, 2 * len(self.history))
+            self._taken_at = time.monotonic_ns()
+            stores, self._held = [*self._held, *self._decode(self._drain.take())], []
+            journal = self._journal or []
+            if journal:
+                self._journal = []
+            return Batch(concatenate(stores), self.history, journal)
+
+    def _add_sideband(self, records: Sized) -> None:
+        if len(records):
+            decoded = decode_sideband(records, self._sideband)
+            self.saw_mapping = self.saw_mapping or any(isinstance(record, Mmap) for record in decoded)
+            self.remember(decoded)
+
+    def _decode(self, buffers: Sequence[Sized]) -> list[Store]:
+        """Gives a Store for each sampler. The first buffer holds the side-band records that explain them."""
+        self._add_sideband(buffers[0])
+        return [
+            self._complete(sampler.decode(records))
+            for sampler, records in zip(self._samplers, buffers[1:], strict=True)
+        ]
+
+    def _complete(self, store: Store) -> Store:
+        if self._strangers:
+            unknown = {name: np.isin(store.flat(name), (0, _NO_TASK)) for name in ("pid", "tid")}
+            store = replace(store, absent={**store.absent, **unknown})
+        if "user_stack" in store.arrays:
+            from pyperfbpf.symbols.stacks.unwind import unwind
+
+            store = unwind(store, self.history)
+        return store

@@ -1,0 +1,1 @@
+"""What makes samples. Each kind of source is one subclass of `Source`."""

@@ -1,0 +1,43 @@
+"""The interface that every source of samples has."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+
+from pyperfbpf.fields.bits import Sample
+from pyperfbpf.live.sources.rate import Rate
+from pyperfbpf.live.system.subject import Subject
+from pyperfbpf.perf.events import Event
+
+#: The fields that the kernel works out as it prepares a sample, and that a BPF program cannot.
+PREPARED = Sample.PHYS_ADDR | Sample.DATA_PAGE_SIZE | Sample.CODE_PAGE_SIZE
+
+
+class Source:
+    """Something that makes samples. Checking and planning ask it these questions, and never look at its class."""
+
+    #: The attributes that open it, and its name in a recording.
+    event: Event
+    #: The fields that a program can read only if the event has them in its `sample_type`.
+    own_fields = PREPARED
+    #: The PMU records the sampled instruction, so the registers of the interrupt are those of a later one.
+    is_exact = False
+    #: It can be opened for one thread. If not, it samples whole CPUs, and the dispatcher picks out the target.
+    follows_tasks = True
+    #: It is an address in the program that is running now, so it ends at an exec.
+    in_one_program = False
+
+    def why_not(self, name: str) -> str | None:
+        """Why its samples never have a field, and the cure; None if they may have it."""
+        raise NotImplementedError
+
+    def rate(self, period: int | None, frequency: int | None) -> Rate:
+        """How often to sample, given what the user asked for."""
+        raise NotImplementedError
+
+    def check_signal(self, number: int, limit: int | None) -> None:
+        """Raises if it would do harm to send this signal for each sample."""
+
+    def locate(self, subject: Subject) -> AbstractContextManager[int | None]:
+        """Gives the event's address, if only a running process can tell it. The target waits until the block ends."""
+        return nullcontext()

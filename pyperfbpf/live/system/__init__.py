@@ -1,0 +1,1 @@
+"""What every other part of live profiling needs from the operating system."""

@@ -1,0 +1,60 @@
+"""What a target turns out to be: its process, if it has just one, and the files that hold its code."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+
+from pyperfbpf.errors import TargetError, printable, suggest
+from pyperfbpf.live.system.child import Child, Launch, find_program
+from pyperfbpf.symbols.history.mappings import plain_path
+from pyperfbpf.symbols.search.linking import program_files
+from pyperfbpf.symbols.search.lookup import process_files
+
+
+@dataclass
+class Subject:
+    """All that filters, gates, sources and plans know of a target, so that none of them depends on its class."""
+
+    #: None for a target of many processes, and for a command until it has a `child`.
+    pid: int | None = None
+    #: Set if the target is only this thread.
+    tid: int | None = None
+    #: Set if the target is a command that we start.
+    launch: Launch | None = None
+    child: Child | None = None
+    #: Its events belong to CPUs, and not to threads.
+    whole_machine: bool = False
+    #: Its threads may be born at any time while we attach.
+    contested: bool = False
+
+    def files(self, name: str | None = None) -> list[str]:
+        """The program and then its libraries; or those with a name such as "libc" or "c"; or else that file."""
+        own = list(dict.fromkeys([*self._linked, *self._loaded()]))
+        if name is None:
+            return own
+        globs = (name, f"{name}.so*", f"lib{name}.so*")
+        if named := [f for f in own if any(fnmatch.fnmatchcase(file_name(f), glob) for glob in globs)]:
+            return named
+        if path := name if os.path.isfile(name) else shutil.which(name):
+            return [os.path.abspath(path)]
+        hint = suggest(name, map(file_name, own)) or " If it is loaded later, give its path."
+        raise TargetError(f"`{printable(name)}` is neither a file nor one of the target's libraries.{hint}")
+
+    def _loaded(self) -> list[str]:
+        if self.pid is None or (self.child and not self.child.is_running()):
+            return []
+        return process_files(self.pid)
+
+    @cached_property
+    def _linked(self) -> list[str]:
+        return program_files(find_program(self.launch), self.launch.environment) if self.launch else []
+
+
+def file_name(path: str) -> str:
+    """A running process's files may be reached through links in /proc."""
+    linked = path.startswith("/proc/") and os.path.islink(path)
+    return os.path.basename(plain_path(os.readlink(path)) if linked else path)

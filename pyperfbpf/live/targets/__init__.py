@@ -1,0 +1,1 @@
+"""Whom to sample. Each kind of target is one subclass of `Target`."""
