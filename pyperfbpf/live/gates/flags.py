@@ -25,20 +25,38 @@ _THREADS = 16384
 CLOSED = "this Gate has been released by close(). Make a new one."
 
 
-class _Hold:
+class Hold:
     """The nesting of one thread's `with` blocks, and the byte that tells the kernel whether there are any."""
 
-    def __init__(self, flag: memoryview) -> None:
-        self.flag, self.depth, self.owner = flag, 0, forks.Owner()
+    def __init__(self) -> None:
+        self.flag: memoryview | None = None
+        self.depth = 0
+        self.owner = forks.Owner()
 
-    def __del__(self) -> None:
-        """The thread is ending. A forked child also drops its parent's other threads, whose flags must stay."""
-        if self.owner:
-            self.flag[0] = 0
+    def leave(self, *error: object) -> None:
+        """Leaving more often than entering does nothing."""
+        if self.flag and self.depth:
+            self.depth -= 1
+            self.flag[0] = self.depth > 0
+
+    def let_go(self) -> None:
+        """Gives up the flag, which may become another thread's. A forked child leaves its parent's as it is."""
+        flag, self.flag, self.depth = self.flag, None, 0
+        if flag and self.owner:
+            flag[0] = 0
 
 
 class _Thread(threading.local):
-    hold: _Hold | None = None
+    """Each thread's own hold. A suspended generator can keep it after the thread has ended."""
+
+    def __init__(self) -> None:
+        self.hold = Hold()
+        self._alive = _Token()
+        weakref.finalize(self._alive, self.hold.let_go).atexit = False
+
+
+class _Token:
+    """An object that lives exactly as long as a thread does."""
 
 
 class Flags:
@@ -49,8 +67,8 @@ class Flags:
         self._state = memoryview(mmap.mmap(bpf.maps["ppb_gate_state"].fileno(), _STATE.size + _THREADS))
         self._slots = memoryview(mmap.mmap(bpf.maps["ppb_gate_slots"].fileno(), _SLOT.size * _THREADS))
         self._state.cast("I")[_SCOPE] = SCOPES.index(scope)
-        self._thread = _Thread()
-        self._holds: weakref.WeakSet[_Hold] = weakref.WeakSet()
+        self._thread, self._owner = _Thread(), forks.Owner()
+        self._holds: weakref.WeakSet[Hold] = weakref.WeakSet()
         if (
             self._for_all
         ):  # These stay attached, since a worker may die in its block while nothing is sampled.
@@ -58,29 +76,30 @@ class Flags:
             bpf.programs["ppb_gate_exec"].attach()
         forks.in_children(self, Flags._after_fork)
 
-    def enter(self) -> None:
-        hold = self._thread.hold or self._new_hold()
-        hold.depth += 1
-        hold.flag[0] = 1
+    @property
+    def hold(self) -> Hold:
+        """The calling thread's."""
+        return self._thread.hold
 
-    def leave(self) -> None:
-        """Leaving more often than entering does nothing."""
-        if (hold := self._thread.hold) and hold.depth:
-            hold.depth -= 1
-            hold.flag[0] = hold.depth > 0
+    def enter(self) -> None:
+        hold = self.hold
+        flag = hold.flag or self._connect(hold)
+        hold.depth += 1
+        flag[0] = 1
 
     def forget_probes(self) -> None:
         self._state.cast("I")[_EPOCH] += 1
 
-    def _new_hold(self) -> _Hold:
+    def _connect(self, hold: Hold) -> memoryview:
         flag = self._claim_byte() if self._for_all else self._claim_slot()
         if flag is None:
+            forked = "" if self._owner else "this forked process cannot use the gate: "
             raise UsageError(
-                f"{_THREADS:,} living threads have used this gate, which is the most that it can hold."
+                f"{forked}{_THREADS:,} living threads have used this gate, which is the most that it can hold."
             )
-        hold = self._thread.hold = _Hold(flag)
+        hold.flag, hold.owner = flag, forks.Owner()
         self._holds.add(hold)
-        return hold
+        return flag
 
     def _claim_byte(self) -> memoryview | None:
         number = run_program(self._bpf.programs["ppb_gate_place"].fileno())
@@ -103,15 +122,14 @@ class Flags:
 
         Nor does it hold a gate for all: a pool's workers never leave the block that they were forked in.
         """
-        inherited, self._thread.hold = self._thread.hold, None
-        self._holds = weakref.WeakSet()
-        if inherited:
+        hold, was_connected, depth = self.hold, self.hold.flag is not None, self.hold.depth
+        self.close()
+        if was_connected:
             with contextlib.suppress(Error):  # The child's next block will raise it.
-                hold = self._new_hold()
-                hold.depth = 0 if self._for_all else inherited.depth
-                hold.flag[0] = hold.depth > 0
+                flag = self._connect(hold)
+                hold.depth = 0 if self._for_all else depth
+                flag[0] = hold.depth > 0
 
     def close(self) -> None:
         for hold in list(self._holds):
-            hold.flag[0] = 0
-        self._thread = _Thread()
+            hold.let_go()

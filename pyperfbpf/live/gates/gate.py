@@ -8,11 +8,12 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from pyperfbpf.bpf.maps import Map
 from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.errors import UsageError
-from pyperfbpf.live.gates.flags import CLOSED, SCOPES, Flags
+from pyperfbpf.live.gates.flags import CLOSED, SCOPES, Flags, Hold
 from pyperfbpf.live.gates.sites import between_sites, inside_sites
 from pyperfbpf.live.system import probes
 from pyperfbpf.live.system.forks import here_only
@@ -20,6 +21,17 @@ from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.live.system.uprobes import Uprobes
 
 _MAPS = ("ppb_gate_state", "ppb_gate_slots", "ppb_gate_tasks", "ppb_gate_cpus")
+
+
+class _BoundEarly(property):
+    """A method that is chosen when it is looked up, which for `__exit__` is as a `with` block begins.
+
+    So a generator that leaves its block in another thread still ends the hold that it began. ExitStack calls
+    the method through the class, which is why this can be called too.
+    """
+
+    def __call__(self, gate: Gate, *error: object) -> None:
+        self.__get__(gate)(*error)
 
 
 class Gate:
@@ -80,9 +92,12 @@ class Gate:
         self._flags.enter()
         return self
 
-    def __exit__(self, *error: object) -> None:
-        if self._flags:
-            self._flags.leave()
+    if TYPE_CHECKING:
+
+        def __exit__(self, *error: object) -> None: ...
+
+    else:
+        __exit__ = _BoundEarly(lambda gate: (gate._flags.hold if gate._flags else Hold()).leave)
 
     @property
     def maps(self) -> Mapping[str, Map]:
