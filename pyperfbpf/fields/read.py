@@ -31,7 +31,7 @@ def read_field(store: Store, name: str) -> tuple[Array, Mask | None]:
     hand, so a column has the same type in every batch.
     """
     field = fields_of(store.machine.arch).get(name)
-    if field is None:
+    if field is None or name in store.texts:
         return store.flat(name), store.absent.get(name)
     if name in store.arrays:
         values, missing = store.flat(name).astype(field.dtype, copy=False), absent(store, name)

@@ -80,6 +80,9 @@ class Store:
     `absent[name]` marks the samples that did not carry an array at all. A field's own rule for being
     missing, such as a weight of 0, applies on top when it is read.
 
+    A column of strings has its distinct strings in `texts[name]`, and its array holds uint32 indices into
+    them. The index of a sample that is absent means nothing.
+
     `incidental` arrays hold the value of just one of the samples behind a count. They serve to name its
     stack, and are no fields.
     """
@@ -90,6 +93,7 @@ class Store:
     machine: Machine
     absent: Mapping[str, Mask] = field(default_factory=dict)
     incidental: frozenset[str] = frozenset()
+    texts: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def counted(self) -> bool:
@@ -123,6 +127,7 @@ def concatenate(stores: Sequence[Store]) -> Store:
     """Joins stores of the same events end to end. An array that a store lacks is marked absent in its rows."""
     if len(stores) == 1:
         return stores[0]
+    stores, texts = _share_texts(stores)
     examples = {name: array for store in stores for name, array in store.arrays.items()}
     arrays, absent = {}, {}
     for name, example in examples.items():
@@ -136,7 +141,26 @@ def concatenate(stores: Sequence[Store]) -> Store:
                     for s in stores
                 ]
             )
-    return replace(stores[0], length=sum(store.length for store in stores), arrays=arrays, absent=absent)
+    length = sum(store.length for store in stores)
+    return replace(stores[0], length=length, arrays=arrays, absent=absent, texts=texts)
+
+
+def _share_texts(stores: Sequence[Store]) -> tuple[list[Store], dict[str, Sequence[str]]]:
+    """Renumbers each column of strings, so that an index means the same string in all the stores."""
+    numbers: dict[str, dict[str, int]] = {}
+    tables: dict[tuple[str, int], Array] = {}  # batches often share their strings, which are then read once
+    shared = []
+    for store in stores:
+        arrays = dict(store.arrays)
+        for name, texts in store.texts.items():
+            known, key = numbers.setdefault(name, {}), (name, id(texts))
+            if key not in tables:
+                tables[key] = np.array(
+                    [known.setdefault(text, len(known)) for text in texts] or [0], np.uint32
+                )
+            arrays[name] = tables[key].take(store.flat(name), mode="clip")
+        shared.append(replace(store, arrays=arrays))
+    return shared, {name: tuple(known) for name, known in numbers.items()}
 
 
 def _blank(example: Array | Ragged, length: int) -> Array | Ragged:

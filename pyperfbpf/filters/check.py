@@ -13,7 +13,7 @@ from pyperfbpf.filters.lexer import Token
 from pyperfbpf.filters.members import Members
 from pyperfbpf.filters.params import Params
 from pyperfbpf.filters.parser import parse
-from pyperfbpf.filters.scope import Scope
+from pyperfbpf.filters.scope import Scope, text_column
 from pyperfbpf.filters.source import Fault
 from pyperfbpf.filters.syntax import Syntax
 from pyperfbpf.filters.tree import Condition, Const, Value
@@ -97,7 +97,8 @@ class _Checker:
             return inside if op == "in" else build.negate(inside)
         for subject, other in ((left, right), (right, left)):
             name = self._values.name(subject)
-            if name in ("comm", "event") or (name == "cgroup" and self._values.string(other) is not None):
+            is_text = name in ("comm", "event") or text_column(self._values.scope, name)
+            if is_text or (name == "cgroup" and self._values.string(other) is not None):
                 if op not in ("==", "!="):
                     raise Fault(operator.span, f"`{name}` and a string can only be compared with == or !=")
                 equal = self._members.within(subject, syntax.Set(other.span, [other]))

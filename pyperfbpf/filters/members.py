@@ -33,6 +33,10 @@ class Members:
             names = self._strings(subject, right)
             indices = [i for name, at in names for i in scope.event_indices(self._scope, name, at.span)]
             return tree.Member(tree.Read("event"), build.ranges((i, i + 1) for i in indices))
+        if column := scope.text_column(self._scope, subject):
+            wanted = {text for text, _ in self._strings(subject, right)}
+            found = (i for i, text in enumerate(self._scope.texts[column]) if text in wanted)
+            return tree.Member(tree.Read(column), build.ranges((i, i + 1) for i in found))
         value, compare = self._values.lower(left), self._values.compare
         regions, computed = self._regions(left, right)
         terms: list[Condition] = [tree.Member(value, region) for region in regions]

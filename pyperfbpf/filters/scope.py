@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pyperfbpf.errors import Error, printable, suggest
@@ -54,8 +54,15 @@ class Scope:
     #: Offline only: the names of the events, and numeric columns that are no fields.
     events: Sequence[str] = ()
     columns: Sequence[str] = ()
+    #: Offline only: the distinct strings of each column of strings, as in a Store.
+    texts: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: Offline only: the ids of all the cgroups that have had the same path as this one.
     namesakes: Callable[[int], Sequence[int]] = lambda cgroup: (cgroup,)
+
+
+def text_column(scope: Scope, name: str) -> str | None:
+    """Returns the column of strings that a name in a filter stands for. Filters ignore the case of names."""
+    return next((column for column in scope.texts if column.lower() == name), None)
 
 
 def require(scope: Scope, name: str, span: Span) -> None:
@@ -110,6 +117,8 @@ def misused(name: Name, scope: Scope) -> Fault:
     text, fields = name.name, spellings(scope.arch)
     if text in _USAGE and (text != "event" or scope.events):
         return Fault(name.span, f"`{text}` cannot be used like this", f"For example: {_USAGE[text]}")
+    if text_column(scope, text):
+        return Fault(name.span, f"`{text}` holds strings, not numbers", f"For example: {text} == 'name'")
     if text in fields or text in CONSTANTS:
         return Fault(name.span, f"`{text}` is not a function")
     for arch in REGISTERS:
@@ -117,7 +126,9 @@ def misused(name: Name, scope: Scope) -> Fault:
             here = printable(scope.arch or os.uname().machine)
             return Fault(name.span, f"`{text}` is a register of {arch}, not of {here}")
     prefixed = [f"`{prefix}.{text}`" for prefix in ("ibs", "reg") if f"{prefix}.{text}" in fields]
-    near = suggest(shortened(text), {*fields, *CONSTANTS, *_USAGE.keys() - {"event"}, *scope.columns})
+    near = suggest(
+        shortened(text), {*fields, *CONSTANTS, *_USAGE.keys() - {"event"}, *scope.columns, *scope.texts}
+    )
     if prefixed:
         near = f"Did you mean {' or '.join(prefixed)}?"
     elif re.fullmatch(r"[0-9a-f]{4,16}", text):

@@ -75,7 +75,7 @@ class _Converter:
             kind = pa.string() if name == "comm" else pa.from_numpy_dtype(np.dtype(FIELDS[name].dtype))
             return lambda rows: pa.nulls(rows.stop - rows.start, kind)
         column = self._table.column(name)
-        if name == "event" or column.values.dtype.kind == "U":
+        if name == "event" or column.texts is not None or column.values.dtype.kind == "U":
             keys, index = group(column)
             return self._chosen(self._texts(keys.tolist()), index)
         branch = {

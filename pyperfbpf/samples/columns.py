@@ -29,10 +29,14 @@ class Column(NamedTuple):
 
     values: Array
     missing: Mask | None
+    #: For a column of strings: the distinct ones, into which `values` are indices.
+    texts: Array | None = None
 
     def public(self) -> Array:
         """Returns the array that users get. It is read-only, because it may share the recording's memory."""
         values = np.ascontiguousarray(self.values).view()
+        if self.texts is not None:
+            values = np.append(self.texts, "").take(values, mode="clip")
         values.flags.writeable = False
         return (
             values if self.missing is None else np.ma.MaskedArray(values, self.missing.copy(), shrink=False)
@@ -53,6 +57,8 @@ def read_column(store: Store, history: History, name: str) -> Column:
 
     An expression that the kernel evaluated while recording is read back. Any other is computed now.
     """
+    if name in store.texts:
+        return Column(store.flat(name), store.absent.get(name), _objects(store.texts[name]))
     field = find_field(name, store.machine.arch)
     if field is None:
         return _other(store, history, name)

@@ -53,6 +53,7 @@ def scope_of(store: Store, history: History, *, buffers: bool = False) -> Scope:
         value_bits=_value_bits(store),
         events=[event.name for event in store.events],
         columns=[name for name in ("count", "overflow") if name in store.arrays],
+        texts=store.texts,
         namesakes=partial(_namesakes, history),
     )
 

@@ -21,7 +21,9 @@ def group(column: Column) -> tuple[Array, Array]:
     Some keys may have no sample. Samples that lack the value get the key None.
     """
     values = column.values
-    if values.dtype == object:
+    if column.texts is not None:
+        keys, index = column.texts, values
+    elif values.dtype == object:
         keys, index = _group_objects(values.tolist())
     elif values.dtype.kind == "U":  # threads' names are few, and slow to sort
         keys = np.unique(values[np.append(True, values[1:] != values[:-1])[: len(values)]])

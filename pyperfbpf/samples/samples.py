@@ -106,6 +106,6 @@ class Samples:
         if weight == "period" and weight not in self._store.arrays:
             raise UnknownName("`period` was not recorded. Pass weight=None to count samples.")
         weights = self._column(weight, expression=True)
-        if weights.values.dtype.kind not in "uib":
+        if weights.texts is not None or weights.values.dtype.kind not in "uib":
             raise UsageError(f"{quoted(weight)} is not a number, so it cannot be a weight")
         return weights

@@ -38,6 +38,9 @@ class Table:
         wanted = name.strip().lower()
         if name in self.names:
             return name
+        for stored in self.store.texts:
+            if stored.lower() == wanted:
+                return stored
         if wanted == "event" or (wanted in ("count", "overflow") and wanted in self.store.arrays):
             return wanted
         if field := find_field(name, self.store.machine.arch):

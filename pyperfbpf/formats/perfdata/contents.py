@@ -17,8 +17,10 @@ from pyperfbpf.formats.perfdata.events import UPDATE_NAME, Demultiplexer, check_
 from pyperfbpf.formats.perfdata.extension import Description, mark_words, sample_tail
 from pyperfbpf.formats.perfdata.features import Feature, Features
 from pyperfbpf.formats.perfdata.header import Cursor
+from pyperfbpf.formats.perfdata.notes import UPDATE_NOTE, Notes
 from pyperfbpf.formats.perfdata.ordering import sort_by_time
 from pyperfbpf.formats.perfdata.stream import Inflater
+from pyperfbpf.formats.perfdata.typed import restore_types
 from pyperfbpf.perf.decode import BadRecord, Decoded, Index, marked
 from pyperfbpf.perf.decode_sideband import HEADER, Misc, Record, text
 from pyperfbpf.perf.layout import ReadFormat
@@ -39,6 +41,7 @@ class Contents:
     def __init__(self) -> None:
         self.features = Features()
         self.description: Description | None = None
+        self.notes = Notes()
         self.sideband: list[Sideband] = []
         self.inflater: Inflater | None = None
         self.size = 0  # of the input, if it is known
@@ -124,6 +127,8 @@ class Contents:
             update, event_id = record.words(2)
             if update == UPDATE_NAME:
                 self._names[event_id] = text(record.take(record.left))
+            elif update == UPDATE_NOTE:
+                self.notes.add(record)
 
     def _count(self, kind: int, misc: int, body: memoryview, start: int) -> None:
         """Tallies the records that tell of lost samples and throttling."""
@@ -193,7 +198,8 @@ class Contents:
             arrays["event"] = np.searchsorted(shown, arrays["event"]).astype(np.uint16)  # type: ignore[arg-type]
         absent = {name: mask for name, mask in samples.absent.items() if name in arrays and mask.any()}
         events = tuple(self._identify(index) for index in shown)
-        return Store(samples.length, arrays, events, self.features.machine, absent)
+        store = Store(samples.length, arrays, events, self.features.machine, absent)
+        return restore_types(store, self.description.types, self.notes) if self.description else store
 
     def _shown_events(self, samples: Decoded, decoders: Demultiplexer) -> list[int]:
         """Returns the indices of the events, without the dummies that perf adds only to get side-band

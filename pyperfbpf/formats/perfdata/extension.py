@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import struct
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 from pyperfbpf._native import lib
 from pyperfbpf.errors import FormatError
 from pyperfbpf.formats.perfdata.header import FILE_HEADER, Parts, Section
-from pyperfbpf.perf.layout import RAGGED, Layout, Step, number
+from pyperfbpf.formats.perfdata.typed import TYPES
+from pyperfbpf.perf.layout import RAGGED, Layout, Step, dtype_of, number
 from pyperfbpf.samples.stats import Stats
 
 MAGIC = b"PYPERFBP"
-VERSION = 1
+VERSION = 2
 MAX_ARRAYS = 256
 
 #: The magic, the version, flags, the description's offset and size, the return code and the Stats.
@@ -54,10 +56,14 @@ class Description:
     events: list[dict[str, Any]]  # EventInfo's `exact_addr` and `ibs`
     features: list[list[int]]  # each one's number, offset and size
     recorded: float | None  # when, if that was before this file was written
+    types: dict[str, str]  # of those in `extra` that are not unsigned numbers
+
+    @property
+    def version(self) -> int:
+        """The oldest version that can hold the file, so that older releases read what they can."""
+        return 2 if self.types else 1
 
     def pack(self) -> bytes:
-        import json
-
         return json.dumps(vars(self)).encode()
 
 
@@ -71,12 +77,12 @@ def sample_tail(extra: list[str], marked: list[str]) -> Layout:
     return (*map(number, extra), Step(lib.PPB_STEP_MAY_END), *map(number, mark_words(marked)))
 
 
-def pack_block(description: Section, outcome: Outcome) -> bytes:
+def pack_block(version: int, description: Section, outcome: Outcome) -> bytes:
     flags = (_CLOSED if outcome.closed else 0) | (0 if outcome.returncode is None else _HAS_RETURNCODE)
     counts = (getattr(outcome.stats, name) for name in _STATS)
     # Counters that are read while they run can be a little out of step, and so their differences negative.
     stats = (_UNKNOWN if count is None else max(count, 0) for count in counts)
-    return BLOCK.pack(MAGIC, VERSION, flags, *description, outcome.returncode or 0, *stats)
+    return BLOCK.pack(MAGIC, version, flags, *description, outcome.returncode or 0, *stats)
 
 
 def read_extension(parts: Parts) -> tuple[Description, Outcome] | None:
@@ -86,19 +92,17 @@ def read_extension(parts: Parts) -> tuple[Description, Outcome] | None:
     magic, version = parts.read(start, "the extension").unpack("8sI")
     if magic != MAGIC:
         return None
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise FormatError(
             f"its pyperfbpf extension, at offset {start.offset}, is of version {version}, and this pyperfbpf "
-            f"reads version {VERSION}. Upgrade pyperfbpf; perf can read the file as it is"
+            f"reads up to version {VERSION}. Upgrade pyperfbpf; perf can read the file as it is"
         )
     block = parts.read(Section(start.offset, BLOCK.size), "the extension")
     _, _, flags, offset, size, returncode, *counts = BLOCK.unpack(block.data)
     stats: dict[str, Any] = {n: None if c == _UNKNOWN else c for n, c in zip(_STATS, counts, strict=True)}
     text = parts.read(Section(offset, size), "the extension's description").data
-    import json
-
     try:
-        found = json.loads(text)
+        found = {"types": {}} | json.loads(text)
         description = Description(**{name: found[name] for name in Description.__dataclass_fields__})
         if not _is_sound(description) or stats["delivered"] is None:
             raise ValueError
@@ -115,6 +119,11 @@ def _is_sound(found: Description) -> bool:
         and all(isinstance(name, str) and name and name[0] != "." for part in names for name in part)
         and len(found.extra) <= len(found.arrays) <= MAX_ARRAYS
         and set(found.extra) <= set(found.arrays) - set(RAGGED)
+        and isinstance(found.types, dict)
+        and all(
+            name in found.extra and dtype_of(name) == "u8" and kind in TYPES
+            for name, kind in found.types.items()
+        )
         and "event" not in found.arrays
         and isinstance(found.where, str | None)
         and isinstance(found.recorded, float | None)

@@ -11,6 +11,7 @@ from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import Array, EventInfo, Ragged, Store
 from pyperfbpf.fields.table import REGISTERS
 from pyperfbpf.formats.perfdata.extension import MAX_ARRAYS, mark_words, sample_tail
+from pyperfbpf.formats.perfdata.typed import WordEncoder, types_of
 from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.perf.decode_sideband import Misc
 from pyperfbpf.perf.encode import encode_samples
@@ -59,6 +60,8 @@ class Schema:
         # Among several events, perf's slot for the id says which one a sample belongs to.
         slots = {"misc", *_SLOTS, *self._registers} - ({"id"} if self._several else set())
         self.extra = [name for name in self.arrays if name not in slots]
+        self.types = types_of(store, self.extra)
+        self._words = WordEncoder(self.types)
         self.attrs = [
             self._attr(event, names & slots)
             for event, names in zip(store.events, self._carried(store), strict=True)
@@ -103,7 +106,9 @@ class Schema:
         layout = sample_layout(attr, arch)
         return tuple(number(".id") if self._several and step.name == "id" else step for step in layout)
 
-    def encode(self, store: Store) -> Array:
+    def encode(self, store: Store) -> tuple[bytes, memoryview]:
+        """Returns the notes that the samples need, and the samples' records."""
+        notes, store = self._words.encode(store)
         arrays = dict(store.arrays)
         absent = {name: mask for name, mask in store.absent.items() if mask.any()}
         absent |= {name: np.ones(store.length, np.bool_) for name in self.arrays if name not in arrays}
@@ -124,7 +129,7 @@ class Schema:
         steps = self._marked if absent else self._plain
         while (records := encode_samples(steps, store.length, arrays, events)) is None:
             arrays["user_stack"] = _shortened(arrays.get("user_stack"))
-        return records
+        return notes, records.data
 
 
 def _shortened(stacks: Array | Ragged | None) -> Ragged:

@@ -22,6 +22,7 @@ from pyperfbpf.formats.perfdata.destination import Destination
 from pyperfbpf.formats.perfdata.events import UPDATE_NAME
 from pyperfbpf.formats.perfdata.extension import Description, Outcome
 from pyperfbpf.formats.perfdata.header import FILE_HEADER, MAGIC, SECTION, Section
+from pyperfbpf.formats.perfdata.notes import encode_note
 from pyperfbpf.formats.perfdata.schema import Schema
 from pyperfbpf.perf.decode_sideband import Record
 from pyperfbpf.perf.encode import encode_sideband, padded, record, trailer
@@ -94,11 +95,16 @@ class Writer:
                 left -= batch.length
                 # The Stats never count samples that the file does not hold yet.
                 so_far = _without(stats, left)
-                self._append(Outcome(so_far), records, self._schema.encode(batch).data)
+                self._append(Outcome(so_far), records, *self._schema.encode(batch))
                 self._samples += batch.length
                 records = b""
                 if self._samples and not self._whole:
                     self._file.publish()
+
+    def note(self, kind: str, value: object) -> None:
+        """Adds a note, which perf skips. It must come after the first `write`, which lays the file out anew."""
+        with self._writing():
+            self._append(self._outcome, encode_note(kind, value))
 
     def close(self, stats: Stats, returncode: int | None = None) -> None:
         """After a failed write, the samples that found no room count as lost."""
@@ -160,8 +166,9 @@ class Writer:
             events=[{"exact_addr": event.exact_addr, "ibs": event.ibs} for event in schema.events],
             features=[[feature, *section] for feature, section in sections.items()],
             recorded=self._recorded,
+            types=schema.types,
         )
-        self._description = place(description.pack())
+        self._version, self._description = description.version, place(description.pack())
         # These name the events while the table is away, and keep the data's size from being 0, which to perf
         # means a killed recorder.
         names = (struct.pack("<QQ", UPDATE_NAME, *e.ids) + padded(e.name) for e in schema.events)
@@ -174,7 +181,7 @@ class Writer:
     def _head(self, data: Section, feature_bits: int, outcome: Outcome) -> bytes:
         bits = feature_bits.to_bytes(32, "little")
         header = FILE_HEADER.pack(MAGIC, FILE_HEADER.size, self._entry_size, *self._attrs, *data, bits)
-        return header + extension.pack_block(self._description, outcome)
+        return header + extension.pack_block(self._version, self._description, outcome)
 
     def _append(self, outcome: Outcome, *records: bytes | memoryview) -> None:
         """What needs room is written first, past the old table. Then the header disowns that table for the

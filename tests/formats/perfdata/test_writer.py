@@ -58,9 +58,9 @@ def test_a_file_of_version_1_still_opens():
 
 def test_a_newer_version_is_refused(tmp_path):
     content = bytearray(VERSION_1.read_bytes())
-    content[112] = 2
+    content[112] = 99
     (tmp_path / "new.data").write_bytes(content)
-    with pytest.raises(FormatError, match=r"version 2.*Upgrade pyperfbpf"):
+    with pytest.raises(FormatError, match=r"version 99.*Upgrade pyperfbpf"):
         load(tmp_path / "new.data")
 
 
