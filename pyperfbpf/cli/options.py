@@ -24,8 +24,18 @@ def seconds(text: str) -> float:
     return _quantity(text, _SECONDS, "a time above 0, such as 2.5, 500ms, 60s, 10m or 1h")
 
 
+def interval(text: str) -> float:
+    """Reads the time of --switch-output. To perf, `100M` there is a size and `100m` is minutes."""
+    if re.fullmatch(r"[\d.]+\s*(M|(?i:[bkg]|[kmg]i?b))|(?i:signal)", text.strip()):
+        raise ValueError(
+            f"perf takes `{printable(text)}` for a size or a signal, but here files are switched by time alone. "
+            "Give one such as 60s or 10min."
+        )
+    return seconds(text)
+
+
 def size(text: str) -> int:
-    return max(round(_quantity(text, _BYTES, "a number of pages, or a size such as 512K or 8M")), 1)
+    return _whole(text, _BYTES, "a whole number of pages, or a size such as 512K or 8M")
 
 
 def frequency(text: str) -> int:
@@ -33,7 +43,14 @@ def frequency(text: str) -> int:
         with open("/proc/sys/kernel/perf_event_max_sample_rate") as file:
             return int(file.read())
     units = {"": 1, "hz": 1, "k": 1000, "khz": 1000}
-    return max(round(_quantity(text, units, "a frequency such as 999 or 4kHz, or `max`")), 1)
+    return _whole(text, units, "a whole frequency such as 999 or 4kHz, or `max`")
+
+
+def _whole(text: str, units: Mapping[str, float], wanted: str) -> int:
+    """Only a multiple such as 1.5k may have a fraction: 0.5 cannot be had, and 1.000 may mean a thousand."""
+    if re.fullmatch(r"\d*\.\d*[1-9]\d*\s*(hz|b)?|\d+\.000\s*(hz|b)?", text.strip().lower()):
+        raise ValueError(f"`{printable(text)}` is not {wanted}.")
+    return max(round(_quantity(text, units, wanted)), 1)
 
 
 def _quantity(text: str, units: Mapping[str, float], wanted: str) -> float:

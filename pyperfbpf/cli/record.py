@@ -69,7 +69,7 @@ _POSITIVE = click.IntRange(1)
     "-o", "--output", metavar="FILE", help=".data, .html, .pb.gz, .folded or .parquet.  [default: perf.data]"
 )
 @click.option(
-    "--switch-output", type=options.seconds, metavar="TIME", help="Start a new file this often, as in 60s."
+    "--switch-output", type=options.interval, metavar="TIME", help="Start a new file this often, as in 60s."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the Stats as a last line of JSON.")
 @click.option("-p", "--pid", type=_POSITIVE, metavar="PID", help="Sample a running process.")

@@ -14,6 +14,7 @@ from pyperfbpf.filters.members import Members
 from pyperfbpf.filters.params import Params
 from pyperfbpf.filters.parser import parse
 from pyperfbpf.filters.scope import Scope, text_column
+from pyperfbpf.filters.slips import refuse_list, refuse_slips
 from pyperfbpf.filters.source import Fault
 from pyperfbpf.filters.syntax import Syntax
 from pyperfbpf.filters.tree import Condition, Const, Value
@@ -52,6 +53,9 @@ def _check(
     values = Params(params or {}, scope.own_memory)
     try:
         written = parse(text)
+        refuse_slips(written, text)
+        if lower is _Checker.value:
+            refuse_list(written)
         root = lower(_Checker(scope, values), written)
         build.check_size(root, written.span)
         return Checked(root, tuple(values.pinned))
@@ -74,6 +78,8 @@ class _Checker:
         return self._values.lower(node)
 
     def condition(self, node: Syntax) -> Condition:
+        if column := self._values.recorded.find(node):
+            return tree.Compare("!=", tree.Read(column), Const(0))
         if isinstance(node, syntax.Logic):
             kind = tree.Or if node.operators[0].kind == "or" else tree.And
             return build.join(kind, map(self.condition, node.operands))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from pyperfbpf.errors import UsageError
+
 
 def split_list(texts: Iterable[str]) -> list[str]:
     """The items of `A,B` lists. A comma inside brackets or quotes belongs to its expression."""
@@ -17,4 +19,10 @@ def split_list(texts: Iterable[str]) -> list[str]:
                 items.append(text[start : mark.start()])
                 start = mark.end()
         items.append(text[start:])
+    for item in items:
+        if len(items) > 1 and item.strip().isdecimal():
+            raise UsageError(
+                f"`{item.strip()[:40]}` is a number alone in a list. A comma separates the list's items, "
+                "so write 1000 or 1_000, not 1,000."
+            )
     return [item.strip() for item in items if item.strip()]

@@ -60,14 +60,14 @@ class Members:
             raise Fault(computed[0].span, "what follows `has` must be the same for every sample")
         return build.join(tree.Or, (tree.Has(sequence, region) for region in regions))
 
-    def _items(self, node: Syntax) -> Iterator[tuple[_Item, Syntax]]:
+    def _items(self, node: Syntax, addresses: bool = False) -> Iterator[tuple[_Item, Syntax]]:
         """Each member of what follows `in` or `has`, and the node that it came from."""
         if isinstance(node, syntax.Set):
             for member in node.members:
-                yield from self._items(member)
+                yield from self._items(member, addresses)
             return
         items: Iterable[_Item] = (
-            self._values.params.members(node) if isinstance(node, syntax.Param) else [node]
+            self._values.params.members(node, addresses) if isinstance(node, syntax.Param) else [node]
         )
         for item in items:
             self._count += 1
@@ -89,7 +89,7 @@ class Members:
         intervals: list[tuple[int, int]] = []
         regions: list[tree.Region] = []
         computed: list[Syntax] = []
-        for item, source in self._items(node):
+        for item, source in self._items(node, self._values.may_be_address(left)):
             if isinstance(item, str):
                 if subject != "cgroup":
                     raise stray_string(source.span)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from array import array as TypedArray
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
@@ -29,6 +30,9 @@ class Params:
         self._own_memory = own_memory
         self.pinned: list[object] = []
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._values
+
     def single(self, param: Param) -> int | str:
         value = self._value(param)
         single = _single(value, param)
@@ -37,8 +41,11 @@ class Params:
             raise Fault(param.span, problem, "Ranges, sets and buffers go on the right of `in`.")
         return single
 
-    def members(self, param: Param) -> Iterator[int | str | range]:
-        """What a parameter stands for on the right of `in`. Ranges have a step of 1."""
+    def members(self, param: Param, addresses: bool) -> Iterator[int | str | range]:
+        """Yields what a parameter stands for on the right of `in`. Ranges have a step of 1.
+
+        If `addresses` are being tested, an array stands for its memory, and otherwise for its items.
+        """
         value = self._value(param)
         for item in value if isinstance(value, Set | list | tuple) else (value,):
             if (single := _single(item, param)) is not None:
@@ -47,8 +54,10 @@ class Params:
                 if item:
                     _fit(item[0], param), _fit(item[-1], param)
                     yield from (item,) if item.step == 1 else item
-            else:
+            elif addresses or _as_array(item) is None:
                 yield from self._memory(item, param)
+            else:
+                yield from _items(item, param)
 
     def _value(self, param: Param) -> object:
         if param.name not in self._values:
@@ -77,6 +86,18 @@ def too_many_members(span: Span) -> Fault:
     return Fault(
         span, f"the filter's sets are too large: the limit is {MAX_MEMBERS:,} values and ranges in all"
     )
+
+
+def _items(buffer: Any, param: Param) -> Iterator[int | str]:
+    if not isinstance(buffer, np.ndarray | TypedArray):
+        problem = (
+            f"{_name(param)} is a buffer, which stands for its memory, but the value tested is no address"
+        )
+        raise Fault(param.span, problem, "Test an address, as in `addr in $name`, or pass a set of numbers.")
+    for item in np.ma.asarray(buffer).compressed():
+        if (single := _single(item, param)) is None:
+            raise Fault(param.span, f"{_name(param)} cannot hold {_kind(item)}", _KINDS)
+        yield single
 
 
 def _single(value: object, param: Param) -> int | str | None:

@@ -110,6 +110,8 @@ class _Parser:
             self._open()
             inner = self.expression(0)
             self._close(token)
+            if isinstance(inner, syntax.Name):
+                inner.bracketed = True
             return inner
         if token.kind == "-":
             operand = self._prefixed(len(_LEVELS))

@@ -51,7 +51,7 @@ class Scope:
     region: Callable[[Symbols | Mappings], None] = lambda region: None
     #: The width of `value`: its watchpoint's.
     value_bits: int = 64
-    #: Offline only: the names of the events, and numeric columns that are no fields.
+    #: Offline only: the names of the events, and of the numeric columns that are no fields, such as expressions.
     events: Sequence[str] = ()
     columns: Sequence[str] = ()
     #: Offline only: the distinct strings of each column of strings, as in a Store.
@@ -101,6 +101,11 @@ def comm_bytes(name: str, source: Syntax) -> bytes:
     except UnicodeEncodeError:
         raise Fault(source.span, f"{quoted(name)} cannot be encoded as a thread's name") from None
     if isinstance(source, String):
+        if name.startswith("*") or name.endswith("*"):
+            cure = (
+                r"List the names, as in `comm in {'a', 'b'}`. A star that is part of a name is written \x2a."
+            )
+            raise Fault(source.span, "`comm` is compared with whole names, not with patterns", cure)
         encoded = _BYTE_ESCAPE.sub(lambda match: bytes([int(match[1], 16)]), encoded)
     if b"\0" in encoded:
         raise Fault(source.span, "a thread's name cannot hold a NUL byte")

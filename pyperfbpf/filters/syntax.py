@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pyperfbpf.filters.lexer import Token
@@ -34,6 +35,7 @@ class Name(Syntax):
     """A bare word, in lower case: a field, a column or a constant."""
 
     name: str
+    bracketed: bool = False
 
 
 @dataclass(slots=True)
@@ -94,6 +96,24 @@ class Interval(Chain):
 
 class Arithmetic(Chain):
     """Values joined by arithmetic or bitwise operators."""
+
+
+def children(node: Syntax) -> Sequence[Syntax]:
+    if isinstance(node, Chain):
+        return node.operands
+    if isinstance(node, Call):
+        return [node.function, *node.arguments]
+    if isinstance(node, Minus | Negation):
+        return [node.operand]
+    return node.members if isinstance(node, Set) else ()
+
+
+def walk(root: Syntax) -> Iterator[Syntax]:
+    """Yields a node and every node below it, in the order of the text."""
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(children(node))
 
 
 def is_signed(node: Syntax) -> bool:

@@ -9,10 +9,17 @@ from pyperfbpf.fields.data_src import CONSTANTS, LEVEL_NA, VALUES
 from pyperfbpf.fields.table import find_field
 from pyperfbpf.filters import build, syntax, tree
 from pyperfbpf.filters.params import Params
+from pyperfbpf.filters.recorded import Recorded
 from pyperfbpf.filters.scope import FUNCTIONS, LOADS, Scope, misused, require
 from pyperfbpf.filters.source import Fault, Span
 from pyperfbpf.filters.syntax import Syntax, is_signed
 from pyperfbpf.filters.tree import Condition, Const, Value
+
+#: The 64-bit fields that never hold a virtual address.
+_QUANTITIES = frozenset(
+    {"time", "period", "id", "cgroup", "weight", "txn", "data_src", "data_pgsz", "code_pgsz", "ibs.page_size"}
+    | {"phys_addr", "ibs.phys_addr", "wait"}
+)
 
 
 class Values:
@@ -21,6 +28,7 @@ class Values:
     def __init__(self, scope: Scope, params: Params, condition: Callable[[Syntax], Condition]) -> None:
         self.scope = scope
         self.params = params
+        self.recorded = Recorded(scope, params)
         self._condition = condition
         self._lowered: dict[int, Value] = {}
 
@@ -71,11 +79,13 @@ class Values:
 
     def allow_negative(self, unsigned: Syntax, span: Span, *, ordered: bool) -> None:
         """Refuses a negative number beside an unsigned value, unless all 64 bits are tested for equality."""
-        if ordered or self._bits(self.lower(unsigned)) < 64:
+        if ordered or self._bits(unsigned) < 64:
             cure = f"Write signed({self.name(unsigned) or '...'}) to compare it as a signed number."
             raise Fault(span, "a negative number is compared with an unsigned value", cure)
 
     def _lower(self, node: Syntax) -> Value:
+        if column := self.recorded.find(node):
+            return tree.Read(column)
         if isinstance(node, syntax.Number):
             return Const(node.value)
         if isinstance(node, syntax.Name):
@@ -101,8 +111,6 @@ class Values:
         if field and field.numeric:
             require(self.scope, field.name, node.span)
             return tree.Read(field.name)
-        if node.name in self.scope.columns:
-            return tree.Read(node.name)
         if node.name in CONSTANTS:
             return Const(CONSTANTS[node.name])
         raise misused(node, self.scope)
@@ -115,7 +123,7 @@ class Values:
         if name == "log2":
             return build.log2(argument)
         if name == "signed":
-            return build.extend(argument, self._bits(argument))
+            return build.extend(argument, self._bits(node.arguments[0]))
         space, size = LOADS[name]
         require(self.scope, space, node.function.span)
         return tree.Load(space, size, argument)
@@ -130,10 +138,29 @@ class Values:
             result = build.binary(operator.kind, result, self.lower(operand))
         return result
 
-    def _bits(self, value: Value) -> int:
-        if isinstance(value, tree.Load):
-            return value.size * 8
-        field = find_field(value.name, self.scope.arch) if isinstance(value, tree.Read) else None
+    def may_be_address(self, node: Syntax) -> bool:
+        """Says whether a value can be a virtual address. A thread's id or a page's number cannot."""
+        if isinstance(node, syntax.Arithmetic):
+            op = node.operators[-1].kind
+            if op == "&" and any(isinstance(o, syntax.Number) and o.value < 1 << 32 for o in node.operands):
+                return False
+            variables = (operand for operand in node.operands if not isinstance(operand, syntax.Number))
+            return op in ("<<", "*") or (
+                op not in (">>", "/", "%") and any(map(self.may_be_address, variables))
+            )
+        if isinstance(node, syntax.Name) and (
+            self.name(node) in _QUANTITIES or node.name in self.scope.columns
+        ):
+            return False
+        is_load = isinstance(node, syntax.Call) and node.function.name in LOADS
+        return (is_load or isinstance(node, syntax.Name | syntax.Number | syntax.Param)) and self._bits(
+            node
+        ) == 64
+
+    def _bits(self, node: Syntax) -> int:
+        if isinstance(node, syntax.Call) and node.function.name in LOADS:
+            return LOADS[node.function.name][1] * 8
+        field = find_field(self.name(node), self.scope.arch)
         if field is None:
             return 64
         return self.scope.value_bits if field.name == "value" else field.bits

@@ -14,7 +14,12 @@ from pyperfbpf.samples.stats import Stats
 PERF_DATA = ".data"
 
 #: Each module has `write(file, samples, stats, where)`, and is imported only when it is needed.
-_MODULES = {".pb.gz": "pprof", ".folded": "folded", ".html": "html", ".parquet": "parquet"}
+_MODULES = {".pb.gz": "pprof", ".pprof": "pprof", ".folded": "folded", ".html": "html", ".parquet": "parquet"}
+#: Suffixes that promise a format which we do not write. A perf.data under such a name would mislead.
+_FOREIGN = (
+    ".arrow .bz2 .collapsed .cpuprofile .csv .db .feather .gif .gz .htm .jfr .jpeg .jpg .json .jsonl .md .pb .pdf "
+    ".png .pq .prof .proto .speedscope .sqlite .svg .tar .tgz .tsv .txt .xls .xlsx .xml .xz .yaml .zip .zst"
+)
 
 
 def check_suffix(path: PathName) -> str:
@@ -27,13 +32,13 @@ def check_suffix(path: PathName) -> str:
             return suffix
     raise UsageError(
         f"cannot tell a format from the name `{printable(name)}`. End it in .data (perf.data), "
-        ".html (flame graph), .pb.gz (pprof), .folded or .parquet."
+        ".html (flame graph), .pb.gz or .pprof, .folded or .parquet."
     )
 
 
 def is_export(path: PathName) -> bool:
-    """Whether the name asks for another format than perf.data."""
-    return os.fsdecode(path).lower().endswith(tuple(_MODULES))
+    """Says whether the name asks for another format than perf.data, be it one that we write or not."""
+    return os.fsdecode(path).lower().rstrip().endswith((*_MODULES, *_FOREIGN.split()))
 
 
 def export(samples: Samples, path: PathName, *, stats: Stats, where: str | None) -> None:

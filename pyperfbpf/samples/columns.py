@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ class Branch(NamedTuple):
     cycles: int | None
 
 
-def read_column(store: Store, history: History, name: str) -> Column:
+def read_column(store: Store, history: History, names: Sequence[str], name: str) -> Column:
     """Reads a recorded field, "event", a count or an expression.
 
     An expression that the kernel evaluated while recording is read back. Any other is computed now.
@@ -61,10 +61,10 @@ def read_column(store: Store, history: History, name: str) -> Column:
         return Column(store.flat(name), store.absent.get(name), _objects(store.texts[name]))
     field = find_field(name, store.machine.arch)
     if field is None:
-        return _other(store, history, name)
+        return _other(store, history, names, name)
     if field.name == "comm":
-        names, missing = read_comm(store, history)
-        return Column(_decode(names), missing)
+        comms, missing = read_comm(store, history)
+        return Column(_decode(comms), missing)
     if field.name == "stack":
         return Column(_stacks(store, history), absent(store, "callchain"))
     if field.name == "branches":
@@ -78,7 +78,7 @@ def read_column(store: Store, history: History, name: str) -> Column:
     return Column(*read_field(store, field.name))
 
 
-def _other(store: Store, history: History, name: str) -> Column:
+def _other(store: Store, history: History, names: Sequence[str], name: str) -> Column:
     if name == "event":
         events = _objects(event.name for event in store.events)
         return Column(
@@ -87,7 +87,9 @@ def _other(store: Store, history: History, name: str) -> Column:
     if name in store.arrays:
         values, missing = read_field(store, name)
     else:
-        values, missing = compute(check_value(name, None, scope_of(store, history)).tree, store, history)
+        values, missing = compute(
+            check_value(name, None, scope_of(store, history, names)).tree, store, history
+        )
     return Column(values.view(np.int64) if is_signed(parse(name)) else values, missing)
 
 

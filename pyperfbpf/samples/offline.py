@@ -38,8 +38,8 @@ _PERF_OPTIONS = {
 }
 
 
-def scope_of(store: Store, history: History, *, buffers: bool = False) -> Scope:
-    """Describes these samples to the filter checker.
+def scope_of(store: Store, history: History, names: Iterable[str], *, buffers: bool = False) -> Scope:
+    """Describes these samples, whose columns have these `names`, to the filter checker.
 
     Pass `buffers=True` if a parameter may be a buffer. Its addresses mean something only if this process was
     sampled, and finding that out takes a pass over the samples.
@@ -52,10 +52,16 @@ def scope_of(store: Store, history: History, *, buffers: bool = False) -> Scope:
         region=partial(_check_region, store, history),
         value_bits=_value_bits(store),
         events=[event.name for event in store.events],
-        columns=[name for name in ("count", "overflow") if name in store.arrays],
+        columns=[name for name in names if _is_plain_column(store, name)],
         texts=store.texts,
         namesakes=partial(_namesakes, history),
     )
+
+
+def _is_plain_column(store: Store, name: str) -> bool:
+    """Says whether a column is stored as numbers, but is no field."""
+    is_stored = name in store.arrays and name not in store.texts and name != "event"
+    return is_stored and not find_field(name, store.machine.arch)
 
 
 def mark_incidental(counts: Store, keys: Iterable[str]) -> Store:

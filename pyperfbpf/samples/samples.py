@@ -59,7 +59,9 @@ class Samples:
 
     def where(self, expr: str, params: Mapping[str, object] | None = None) -> Samples:
         """The samples for which a filter is true, in the same order. The language is the kernel filter's."""
-        checked = check_filter(expr, params, scope_of(self._store, self._history, buffers=bool(params)))
+        checked = check_filter(
+            expr, params, scope_of(self._store, self._history, self._columns, buffers=bool(params))
+        )
         kept = matches(checked.tree, self._store, self._history)
         return Samples(self._store.take(kept), self._columns, self._history)
 

@@ -30,7 +30,7 @@ class Table:
             )
         name = self._resolve(name, expression)
         if name not in self._read:
-            self._read[name] = read_column(self.store, self.history, name)
+            self._read[name] = read_column(self.store, self.history, self.names, name)
         return self._read[name]
 
     def _resolve(self, name: str, expression: bool) -> str:

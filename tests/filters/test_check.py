@@ -100,7 +100,7 @@ def test_spellings(written, plain):
         ("signed(ip) / 2 < 0", "/", "unsigned"),
         ("ip in 9..1", "9", "ends before it starts"),
         ("ip in [1, 2]", "[", "{1, 2, 8..16}"),
-        ("ip in (1, 2)", "1", "{1, 2, 8..16}"),
+        ("ip in (1, 2)", "2", "{1, 2, 8..16}"),
         ("ip == {1}", "{", "follow `in`"),
         ("(user or (kernel)", "(", "never closed"),
         ("user)", ")", "closes nothing"),

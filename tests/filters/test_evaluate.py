@@ -89,7 +89,7 @@ def test_more_samples_than_a_chunk():
 
 def test_no_samples():
     samples = numbered(ip=[], raw=[], comm=[], callchain=[])
-    assert kept(samples, "ip > 1 or raw.u8(0) or comm == 'a' or stack has 1..2 or 1") == []
+    assert kept(samples, "ip > 1 or raw.u8(0) or comm == 'a' or stack has 1..2 or 1 == 1") == []
 
 
 def test_an_address_of_0_is_real_only_for_faults():

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, SupportsIndex, TypeVar
 
+import numpy as np
+
 from pyperfbpf.bpf.programs import Program
 from pyperfbpf.errors import UsageError, printable, suggest
 from pyperfbpf.filters.lists import split_list
@@ -100,7 +102,8 @@ def _check_output(path: str | os.PathLike[str]) -> None:
     if is_export(path):
         raise UsageError(
             f"output streams perf.data only. For `{printable(os.fsdecode(path))}`, "
-            "leave it out and call the Recording's save()."
+            "whose name promises another format, leave it out and call the Recording's save(), "
+            "or end the name in .data."
         )
 
 
@@ -134,7 +137,9 @@ def _texts(name: str, value: Iterable[str] | None) -> tuple[str, ...]:
     """One string is a list with commas, as on the command line."""
     if isinstance(value, str):
         value = split_list([value])
-    items = [value] if not isinstance(value, Iterable | None) else list(value or ())
+    elif isinstance(value, np.ndarray):
+        value = np.atleast_1d(value).tolist()
+    items = [value] if not isinstance(value, Iterable | None) else list(() if value is None else value)
     for item in items:
         if not isinstance(item, str):
             raise UsageError(f"{name} is a list of strings, such as ['addr'], but has {item!r:.60}.")
@@ -143,6 +148,8 @@ def _texts(name: str, value: Iterable[str] | None) -> tuple[str, ...]:
 
 def _stacks(value: object) -> Stacks:
     kind = value.strip().lower() if isinstance(value, str) else value
+    if isinstance(kind, np.ndarray):  # which would be compared item by item
+        kind = kind.tolist()
     if kind in (None, False):
         return None
     if kind in (True, "fp", "dwarf"):
