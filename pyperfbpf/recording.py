@@ -9,6 +9,7 @@ from typing import Any
 
 from pyperfbpf.errors import UsageError
 from pyperfbpf.fields.store import Store
+from pyperfbpf.privileges import explains_shortage
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.history.history import History
@@ -70,6 +71,7 @@ class Recording(Samples):
         """`(key, total)` pairs, largest first, as for any Samples. With `count_by`, those of the counts."""
         return super().top(by, n, weight) if self.counts is None else self.counts.top(by, n, weight)
 
+    @explains_shortage
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the format that the suffix names: .data (perf.data), .pb.gz, .folded, .html or .parquet.
 
@@ -123,6 +125,7 @@ def _file_name(path: object) -> str:
     return name
 
 
+@explains_shortage
 def load(path: str | os.PathLike[str]) -> Recording:
     """Opens a perf.data, ours or perf's; "-" is standard input. The `event` column names each sample's event.
 

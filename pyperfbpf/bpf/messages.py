@@ -13,6 +13,7 @@ from typing import Any
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import BpfError, Error, PrivilegeError, UnsupportedError, printable
+from pyperfbpf.privileges import CAP_BPF, CAP_PERFMON, out_of_descriptors, refusal_advice
 
 logger = logging.getLogger("pyperfbpf.libbpf")
 # Without a handler, logging would print libbpf's warnings to stderr.
@@ -22,6 +23,8 @@ _LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)  # by enum libbpf_print
 _PIECE = struct.Struct("II")
 _VERIFIER_LOG = re.compile(r"prog '(.*?)': -- BEGIN PROG LOAD LOG --\n(.*)-- END PROG LOAD LOG --", re.S)
 _MISSING_KFUNC = re.compile(r"extern \(func ksym\) '(.*?)': not found")
+_MISSING_TARGET = re.compile(r"prog '(.*?)': failed to find kernel BTF type ID of '(.*?)'")
+_REFUSED_PROGRAM = re.compile(r"prog '(.*?)': BPF program load failed")
 _TRACED = re.compile(r"\d+: \([0-9a-f]{2}\) ")
 _MOST_LINES_SHOWN = 80
 _LINES_SHOWN = 8
@@ -61,6 +64,8 @@ def libbpf_messages() -> Iterator[list[str]]:
 
 def failure(action: str, code: int, warnings: Sequence[str] = ()) -> Error:
     """The error for a call that failed with errno `code`. `action` completes "cannot ..."."""
+    if code in (errno.EMFILE, errno.ENFILE):  # which can strike after the verifier has passed a program
+        return out_of_descriptors(code)
     for warning in warnings:
         if (found := _VERIFIER_LOG.search(warning)) and found[2].strip():
             return refusal(found[1], found[2])
@@ -70,13 +75,21 @@ def failure(action: str, code: int, warnings: Sequence[str] = ()) -> Error:
                 f"cannot {action}: this kernel has no kfunc `{printable(found[1])}`{since}. Use a kernel that "
                 "has it, or declare it __weak and call it only where it exists, as pyperfbpf.h does."
             )
+        if found := _MISSING_TARGET.search(warning):
+            return BpfError(
+                f"cannot {action}: this kernel has no function or tracepoint `{printable(found[2])}`, which the "
+                f"SEC() of `{printable(found[1])}` names. It may have been inlined or renamed."
+            )
     if code == errno.EPERM:
-        return PrivilegeError(
-            f"cannot {action}: not permitted. Run as root, or with both CAP_BPF and CAP_PERFMON; "
-            "a container's seccomp profile must allow the bpf system call too."
+        advice = refusal_advice(
+            "Run as root, or with both CAP_BPF and CAP_PERFMON; a container's seccomp profile must allow the "
+            "bpf system call too.",
+            CAP_BPF,
+            CAP_PERFMON,
         )
-    if code == errno.EMFILE:
-        return PrivilegeError(f"cannot {action}: out of file descriptors. Raise the limit with `ulimit -n`.")
+        refused = (found[1] for warning in warnings if (found := _REFUSED_PROGRAM.match(warning)))
+        what = next((f"the program `{printable(name)}` is " for name in refused), "")
+        return PrivilegeError(f"cannot {action}: {what}not permitted. {advice}")
     # libbpf has error numbers of its own, from 4000 up, and the kernel leaks a few above 512.
     reason = f": {os.strerror(code)}" if code in errno.errorcode else f" (error {code})"
     lines = "\n".join(warnings).splitlines()

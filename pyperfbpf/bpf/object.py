@@ -24,6 +24,7 @@ from pyperfbpf.bpf.raw import MapType, RawMap, kind_name, options
 from pyperfbpf.bpf.ring_buffer import RingBuffer
 from pyperfbpf.bpf.shapes import Array, Shape, unsigned, untyped
 from pyperfbpf.errors import FormatError, UsageError
+from pyperfbpf.privileges import explains_shortage, require_descriptors
 
 _STACK_BUILD_ID = 1 << 5
 
@@ -46,6 +47,7 @@ class BpfObject:
     that the object declares. `programs`, `maps`, `globals` and `types` give its parts by name.
     """
 
+    @explains_shortage
     def __init__(
         self,
         path_or_bytes: Source,
@@ -108,6 +110,9 @@ class BpfObject:
                 f"{self._label} has no BTF, so its constants have no names. Compile it with -g."
             )
         declared = dict(_declared_maps(pointer))
+        # libbpf opens each map and program, and we open each map again. It also needs a few for a moment.
+        maps = len(list(_each(lib.bpf_object__next_map, pointer)))
+        require_descriptors(2 * maps + len(list(_each(lib.bpf_object__next_program, pointer))) + 3)
         _give_up_on_module_types(pointer)
         with libbpf_messages() as warnings:
             for name, replacement in shared.items():

@@ -12,8 +12,10 @@ from pyperfbpf.bpf.encode import encode
 from pyperfbpf.bpf.handle import Handle, descriptor
 from pyperfbpf.bpf.messages import failure, libbpf_messages
 from pyperfbpf.bpf.raw import options
+from pyperfbpf.bpf.refusals import no_such_place
 from pyperfbpf.bpf.shapes import unsigned
 from pyperfbpf.errors import BpfError, PrivilegeError, TargetError, UsageError, printable
+from pyperfbpf.privileges import CAP_SYS_ADMIN, refusal_advice
 
 
 class Owner(Protocol):
@@ -154,10 +156,13 @@ class Program:
                 return Link(Handle(link, _destroy, f"the link of {self._what}"), self._object)
         action = f"attach {self._what} {place}"
         if code in (errno.EACCES, errno.EPERM):
-            raise PrivilegeError(
-                f"cannot {action}: not permitted. Run as root: uprobes need CAP_SYS_ADMIN, "
-                "and tracepoints need to read /sys/kernel/tracing."
+            cure = (
+                "Run as root: uprobes need CAP_SYS_ADMIN, and tracepoints need to read /sys/kernel/tracing."
             )
+            advice = cure if os.geteuid() else refusal_advice("It needs CAP_SYS_ADMIN.", CAP_SYS_ADMIN)
+            raise PrivilegeError(f"cannot {action}: not permitted. {advice}")
+        if code == errno.ENOENT and (error := no_such_place(action, self.section)):
+            raise error
         if code == errno.EOPNOTSUPP and not warnings:
             raise UsageError(
                 f'cannot {action}: the section names no place. Write one, as in SEC("raw_tp/sys_enter"), '

@@ -106,6 +106,8 @@ class RawMap:
         self.copies: int = lib.libbpf_num_possible_cpus() if self.per_cpu else 1
         if self.copies < 0:
             self.close()
+            if -self.copies in (errno.EMFILE, errno.ENFILE):
+                raise failure(f"open {self.what}", -self.copies)
             raise UnsupportedError(
                 f"{self.what} is per-CPU, but /sys/devices/system/cpu/possible cannot be read. Mount /sys."
             )
@@ -225,6 +227,8 @@ def load_program(name: str, instructions: bytes, btf_fd: int, functions: Sequenc
 
     if (fd := load()) >= 0:
         return fd
+    if -fd in (errno.EMFILE, errno.ENFILE):
+        raise failure(f"load `{name}`", -fd)
     code_without_log = -fd  # logging slows the verifier, so only a refused program pays for it
     log = ffi.new("char[]", _LOG_BYTES)
     settings.log_buf, settings.log_size, settings.log_level = log, _LOG_BYTES, 1

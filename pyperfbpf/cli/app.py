@@ -13,6 +13,7 @@ from typing import NoReturn
 import click
 
 from pyperfbpf.errors import Error, Notice, UsageError, printable, suggest
+from pyperfbpf.privileges import explains_shortage
 
 _COMMANDS = ("record", "report", "watch", "list", "doctor", "build", "demo")
 
@@ -49,7 +50,9 @@ def main() -> NoReturn:
 def _run() -> int:
     """A command returns its exit status, or None."""
     try:
-        status = _commands.main(sys.argv[1:] or ["--help"], "pyperfbpf", standalone_mode=False)
+        status = explains_shortage(_commands.main)(
+            sys.argv[1:] or ["--help"], "pyperfbpf", standalone_mode=False
+        )
         return int(status or 0)
     except click.UsageError as error:
         _complain(error.format_message())

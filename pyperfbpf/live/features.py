@@ -11,6 +11,7 @@ from pyperfbpf.live.system import probes
 from pyperfbpf.live.system.connector import Connector
 from pyperfbpf.live.system.probes import behaviour
 from pyperfbpf.perf.events import Event, parse_event, traps_after_store
+from pyperfbpf.privileges import explains_shortage, require_descriptors
 
 #: Each feature, and the first kernel with it.
 DESCRIPTIONS = {
@@ -27,8 +28,10 @@ DESCRIPTIONS = {
 }
 
 
+@explains_shortage
 def features() -> dict[str, bool | None]:
     """Whether this kernel and machine have each feature; None where we lack the privilege to find out."""
+    require_descriptors(24)  # or a trial would fail for want of one, and the feature would seem to be absent
     trials: dict[str, Callable[[], bool]] = {
         "profiling": lambda: bool(behaviour()),
         "kfunc": lambda: behaviour().kfunc,

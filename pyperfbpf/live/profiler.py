@@ -29,6 +29,7 @@ from pyperfbpf.live.targets.process import Process
 from pyperfbpf.live.targets.target import Target
 from pyperfbpf.live.turns import Turns
 from pyperfbpf.live.windows import Windows
+from pyperfbpf.privileges import explains_shortage, require_descriptors
 from pyperfbpf.recording import Recording
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats, add_up, share_since
@@ -62,6 +63,7 @@ class Profiler:
     buffer_size         bytes of ring for each CPU, rounded up to a power of two
     """
 
+    @explains_shortage
     @explains_misspelling
     def __init__(
         self,
@@ -88,6 +90,7 @@ class Profiler:
             raise TargetError(
                 f"a target is a pb.Command(argv), Process(pid), Thread, Cgroup, System or Named, not {target!r:.60}."
             )
+        require_descriptors(8)  # for the trials and the search for symbols, which take a failure for a no
         self._subject = self._target._subject()
         self._request = check_request(event, self._subject, options)
         self._plan = make_plan([self._request], self._subject)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import errno
-import resource
 import signal
 import threading
 from collections.abc import Sequence
@@ -11,7 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pyperfbpf.errors import Error, PrivilegeError, UnsupportedError
+from pyperfbpf.errors import Error, UnsupportedError
 from pyperfbpf.fields.store import Store
 from pyperfbpf.live.planning.plan import Plan
 from pyperfbpf.live.planning.sampler import SamplerPlan
@@ -32,6 +30,7 @@ from pyperfbpf.perf.attr import Flag
 from pyperfbpf.perf.cgroups import cgroup_names
 from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.drain import Drain, await_handlers
+from pyperfbpf.privileges import require_descriptors
 from pyperfbpf.samples.stats import Stats, add_up
 from pyperfbpf.symbols.history.procfs import kernel_snapshot
 
@@ -39,6 +38,7 @@ if TYPE_CHECKING:
     from pyperfbpf.formats.perfdata.writer import Writer
 
 _DESCRIPTORS_PER_CPU = 5
+_DESCRIPTORS_FOR_NAMES = 16  # A file that cannot be opened would seem to have no symbols.
 
 
 class Session:
@@ -60,7 +60,7 @@ class Session:
         except BaseException as error:
             self._stack.close()
             if isinstance(error, OSError):
-                raise _explain(error) from error
+                raise Error(f"cannot start sampling: {error}.") from error
             raise
 
     def _start(self) -> None:
@@ -81,6 +81,7 @@ class Session:
             stack.callback(self.terminate)
         cpus = online_cpus()
         make_room(_DESCRIPTORS_PER_CPU * len(cpus) * len(plan.samplers))
+        require_descriptors(_DESCRIPTORS_FOR_NAMES)
         self.drain = stack.enter_context(closing(Drain(len(plan.samplers))))
         if self._writer or any(sampler.copies_stacks for sampler in plan.samplers):
             step = self._write if self._writer else lambda: self.collector.unwind_early()
@@ -95,6 +96,7 @@ class Session:
                 if isinstance(plan.if_contested, str):
                     raise UnsupportedError(plan.if_contested) from None
                 self._attach(plan.if_contested, addresses, cpus)
+        require_descriptors(_DESCRIPTORS_FOR_NAMES // 2)
         self.running = True
         if self.child:
             self.child.release()
@@ -224,10 +226,3 @@ class Session:
             so_far = {name: getattr(stats, name) - waiting for name in ("seen", "kept", "delivered")}
             self._writer.write(batch.store, batch.sideband, replace(stats, **so_far))
             return batch
-
-
-def _explain(error: OSError) -> Error:
-    if error.errno == errno.EMFILE:
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        return PrivilegeError(f"out of file descriptors, at the limit of {limit}. Raise `ulimit -n`.")
-    return Error(f"cannot start sampling: {error}.")

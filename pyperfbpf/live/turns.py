@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from pyperfbpf.errors import UsageError
+from pyperfbpf.privileges import explains_shortage
 
 T = TypeVar("T")
 
@@ -22,6 +23,7 @@ class Turns:
         self._taken = False
         self._waiting: list[Callable[[], None]] = []
 
+    @explains_shortage
     def now(self, action: Callable[[], T]) -> T:
         with self._lock:
             if self._taken:

@@ -21,8 +21,15 @@ from pyperfbpf.perf.cpus import not_online, online_cpus
 from pyperfbpf.perf.events import BP_EXECUTE, BP_READ, NO_PMU, Event
 from pyperfbpf.perf.pmus import core_pmus, find_pmus
 from pyperfbpf.perf.syscall import PID_CGROUP, open_event, sysctl
+from pyperfbpf.privileges import (
+    CAP_PERFMON,
+    CAP_SYS_ADMIN,
+    holds,
+    in_user_namespace,
+    out_of_descriptors,
+    process_status,
+)
 
-_CAP_SYS_ADMIN, _CAP_PERFMON = 21, 38
 _FIELDS = {
     Sample.BRANCH_STACK: "branch stacks, which need LBR, BRS or BRBE in the CPU and a hardware event",
     Sample.REGS_INTR: "these registers",
@@ -54,7 +61,7 @@ def explain(error: OSError, event: Event, attr: Attr, pid: int, cpu: int, flags:
             "takes fewer."
         )
     if code == errno.ENFILE:
-        return PrivilegeError("the whole system is out of file descriptors. Raise the sysctl fs.file-max.")
+        return out_of_descriptors(code)
     if code == errno.ENOSYS:
         return UnsupportedError("this kernel or sandbox has no perf_event_open (CONFIG_PERF_EVENTS).")
     if cpu != -1 and cpu not in online_cpus():
@@ -179,12 +186,8 @@ def _breakpoint(code: int | None, attr: Attr) -> str | None:
 
 
 def _permission(attr: Attr) -> str:
-    lines = Path("/proc/self/status").read_text(errors="replace").split("\n")
-    status = dict(line.split(":", 1) for line in lines if line)
-    held = int(status["CapEff"], 16)
-    is_admin = held >> _CAP_SYS_ADMIN & 1
-    uid_map = Path("/proc/self/uid_map")
-    if uid_map.exists() and uid_map.read_text().split() != ["0", "0", "4294967295"]:
+    is_admin = holds(CAP_SYS_ADMIN)
+    if in_user_namespace():
         return (
             "capabilities do not count in a user namespace, such as a rootless container's. Run on the "
             "host, as root or with CAP_PERFMON and CAP_BPF."
@@ -197,8 +200,8 @@ def _permission(attr: Attr) -> str:
             f"kernel.perf_event_paranoid is {level}, at which only CAP_SYS_ADMIN may sample. Run as root; or "
             "run `sysctl kernel.perf_event_paranoid=2` once, and then with CAP_PERFMON and CAP_BPF."
         )
-    if not (is_admin or held >> _CAP_PERFMON & 1):
+    if not (is_admin or holds(CAP_PERFMON)):
         return "it needs CAP_PERFMON. Run as root, or with CAP_PERFMON and CAP_BPF."
-    if int(status.get("Seccomp", 0)):
+    if int(process_status().get("Seccomp", 0)):
         return "a seccomp filter, such as a container's, seems to forbid perf_event_open. Allow that call."
     return "we have the capability, so SELinux, AppArmor or kernel lockdown forbids it. See `dmesg`."

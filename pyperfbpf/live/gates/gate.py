@@ -19,6 +19,7 @@ from pyperfbpf.live.system import probes
 from pyperfbpf.live.system.forks import here_only
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.live.system.uprobes import Uprobes
+from pyperfbpf.privileges import explains_shortage
 
 _MAPS = ("ppb_gate_state", "ppb_gate_slots", "ppb_gate_tasks", "ppb_gate_cpus")
 
@@ -41,6 +42,7 @@ class Gate:
     `maps=gate.maps`. Openings nest. What it turns away is counted in `Stats.gated`.
     """
 
+    @explains_shortage
     def __init__(self, scope: str = "thread") -> None:
         if not isinstance(scope, str) or scope.strip().lower() not in SCOPES:
             raise UsageError(f"a gate's scope is 'thread', 'cpu' or 'all', not {scope!r}.")

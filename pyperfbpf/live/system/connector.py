@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from pyperfbpf.errors import Error, PrivilegeError, UnsupportedError
 from pyperfbpf.live.system.forks import Owner
+from pyperfbpf.privileges import CAP_NET_ADMIN, refusal_advice
 
 _NETLINK_CONNECTOR = 11
 _SO_RCVBUFFORCE = 33
@@ -106,7 +107,8 @@ class Connector:
 def _explain(code: int | None) -> Error:
     start = "following processes by name needs the kernel's process connector"
     if code == errno.EPERM:
-        return PrivilegeError(f"{start}, and on this kernel that needs CAP_NET_ADMIN. Run as root.")
+        advice = refusal_advice("Run as root.", CAP_NET_ADMIN)
+        return PrivilegeError(f"{start}, and on this kernel that needs CAP_NET_ADMIN. {advice}")
     return UnsupportedError(
         f"{start}, which does not answer here. It works only in the first pid, user and network namespaces, "
         "so not in a container, and only with CONFIG_PROC_EVENTS. Run on the host, or sample a cgroup or "

@@ -18,6 +18,7 @@ from pyperfbpf.live.system import forks
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.syscall import open_event, set_bpf
+from pyperfbpf.privileges import CAP_SYS_ADMIN, refusal_advice
 
 _PMU = Path("/sys/bus/event_source/devices/uprobe/type")
 _ENOTSUPP = 524  # the kernel's own, which errno lacks
@@ -105,7 +106,8 @@ def _open(site: Site, program: int) -> int:
 def _explain(error: OSError, site: Site) -> Error:
     start = f"cannot probe `{printable(site.function)}` in {printable(site.path)}"
     if error.errno in (errno.EACCES, errno.EPERM):
-        return PrivilegeError(f"{start}: uprobes need CAP_SYS_ADMIN. Run as root.")
+        advice = refusal_advice("Run as root.", CAP_SYS_ADMIN)
+        return PrivilegeError(f"{start}: uprobes need CAP_SYS_ADMIN. {advice}")
     if error.errno == errno.EMFILE:
         return PrivilegeError(f"{start}: each probe takes a file descriptor. Raise `ulimit -n`.")
     if error.errno in (_ENOTSUPP, errno.ENOEXEC):
