@@ -192,7 +192,7 @@ setup(
             "pyperfbpf._native",
             sorted(map(str, Path("csrc").glob("*.c"))),
             include_dirs=["csrc"],
-            depends=list(map(str, HEADERS)),
+            depends=list(map(str, [*HEADERS, *sorted(Path("csrc/private").glob("*.h"))])),
             libraries=["bpf", "dw", "elf"],
             extra_compile_args=["-O2", *WARNINGS],
         )

@@ -200,6 +200,21 @@ static bool evaluate(const struct recipe *recipe, const struct ppb_thread *threa
 	return !is_place || ppb_thread_read(thread, stack[top], result);
 }
 
+/* Whether a register is saved at a fixed distance from the CFA, which is then own_ops[1].number. */
+static bool is_at_cfa(const struct recipe *recipe)
+{
+	return !recipe->ops && recipe->length == 2 && recipe->own_ops[1].atom == DW_OP_plus_uconst;
+}
+
+/* Without a stack pointer, the CFA follows from the frame pointer, which points at where the caller's is saved. */
+static bool cfa_by_frame_pointer(const struct rule *rule, const struct ppb_thread *thread, uint64_t *cfa)
+{
+	for (const struct recipe *recipe = rule->changed; recipe < rule->changed + rule->count; recipe++)
+		if (recipe->target == thread->fp && is_at_cfa(recipe))
+			return read_register(thread, thread->fp, -recipe->own_ops[1].number, cfa);
+	return false;
+}
+
 enum ppb_cfi_outcome ppb_cfi_step(struct ppb_cfi *cfi, uint64_t address, struct ppb_thread *thread)
 {
 	const struct rule *rule = rule_at(cfi, address);
@@ -208,13 +223,15 @@ enum ppb_cfi_outcome ppb_cfi_step(struct ppb_cfi *cfi, uint64_t address, struct 
 	uint64_t cfa;
 	if (!evaluate(&rule->cfa, thread, NULL, &cfa))
 		return PPB_CFI_FAILED;
+	if (thread->sp_is_bound && !cfa_by_frame_pointer(rule, thread, &cfa))
+		return PPB_CFI_FAILED;
 	struct ppb_thread caller = *thread;
+	caller.sp_is_bound = false;
 	caller.registers[caller.sp] = cfa;
 	for (const struct recipe *recipe = rule->changed; recipe < rule->changed + rule->count; recipe++) {
 		uint64_t bit = 1ull << recipe->target, value;
 		/* gcc leaves an epilogue's rules pointing below the stack pointer, at what it has popped already. */
-		bool popped = !recipe->ops && recipe->length == 2 && recipe->own_ops[1].atom == DW_OP_plus_uconst &&
-			      cfa + recipe->own_ops[1].number < thread->stack_start;
+		bool popped = is_at_cfa(recipe) && cfa + recipe->own_ops[1].number < thread->stack_start;
 		if (evaluate(recipe, thread, &cfa, &value)) {
 			caller.registers[recipe->target] = value;
 			caller.known |= bit;

@@ -13,7 +13,8 @@ struct ppb_thread {
 	uint64_t known; /* a bit a register */
 	uint64_t pc;
 	bool interrupted; /* pc is the next instruction to run, not a return address */
-	int sp; /* the stack pointer's number */
+	bool sp_is_bound; /* after a frame record on arm64, the real stack pointer is somewhere above ours */
+	int sp, fp; /* the numbers of the stack pointer and the frame pointer */
 	const uint8_t *stack;
 	uint64_t stack_start, stack_size;
 };

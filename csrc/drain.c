@@ -48,12 +48,12 @@ struct queue {
 struct ppb_drain {
 	pthread_t thread;
 	sem_t started;
-	int tid, epoll, ready, ended, quit;
+	int tid, epoll, ready, ended, quit, bell;
 
 	pthread_mutex_t lock; /* of all that follows */
 	struct ring *rings;
 	size_t ring_count;
-	const uint64_t *count;
+	const uint64_t *count, *bell_word;
 	uint64_t limit;
 	bool paused, has_ended, is_ready, taken_for_later;
 	int queue_count;
@@ -195,6 +195,8 @@ static void *run(void *argument)
 		pthread_mutex_lock(&drain->lock);
 		if (sources & 1 << SOURCE_END)
 			end(drain);
+		if (drain->bell_word && __atomic_load_n(drain->bell_word, __ATOMIC_RELAXED))
+			set_readable(drain->bell, true);
 		empty_rings(drain);
 		publish(drain);
 		pthread_mutex_unlock(&drain->lock);
@@ -210,9 +212,9 @@ static int watch(struct ppb_drain *drain, int fd, uint32_t events, enum source s
 
 static void destroy(struct ppb_drain *drain)
 {
-	int descriptors[] = { drain->epoll, drain->ready, drain->ended, drain->quit };
+	int descriptors[] = { drain->epoll, drain->ready, drain->ended, drain->quit, drain->bell };
 
-	for (int i = 0; i < 4; i++)
+	for (int i = 0; i < 5; i++)
 		if (descriptors[i] >= 0)
 			close(descriptors[i]);
 	for (int i = 0; i < drain->queue_count; i++) {
@@ -242,7 +244,8 @@ struct ppb_drain *ppb_drain_open(int queue_count)
 	drain->ready = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	drain->ended = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	drain->quit = eventfd(0, EFD_CLOEXEC);
-	if ((drain->epoll | drain->ready | drain->ended | drain->quit) < 0)
+	drain->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if ((drain->epoll | drain->ready | drain->ended | drain->quit | drain->bell) < 0)
 		error = errno;
 	else
 		error = -watch(drain, drain->quit, EPOLLIN, SOURCE_QUIT);
@@ -284,6 +287,18 @@ int ppb_drain_ready_fd(struct ppb_drain *drain)
 int ppb_drain_ended_fd(struct ppb_drain *drain)
 {
 	return drain->ended;
+}
+
+int ppb_drain_bell_fd(struct ppb_drain *drain)
+{
+	return drain->bell;
+}
+
+void ppb_drain_ring_for(struct ppb_drain *drain, const uint64_t *word)
+{
+	pthread_mutex_lock(&drain->lock);
+	drain->bell_word = word;
+	pthread_mutex_unlock(&drain->lock);
 }
 
 int ppb_drain_add_ring(struct ppb_drain *drain, int fd, size_t size, int queue)

@@ -28,6 +28,9 @@ int ppb_drain_tid(struct ppb_drain *drain);
 int ppb_drain_ready_fd(struct ppb_drain *drain);
 /* Readable for good once ended. */
 int ppb_drain_ended_fd(struct ppb_drain *drain);
+/* An eventfd that the thread adds to whenever it wakes and finds that *word is not 0. NULL stops that. */
+int ppb_drain_bell_fd(struct ppb_drain *drain);
+void ppb_drain_ring_for(struct ppb_drain *drain, const uint64_t *word);
 
 /* Maps a ring that feeds a queue. A side-band ring's samples are nobody's, and are discarded. 0, or -errno. */
 int ppb_drain_add_ring(struct ppb_drain *drain, int fd, size_t size, int queue);

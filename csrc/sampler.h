@@ -1,6 +1,8 @@
 /* What the sampler's BPF code, the code that Python generates, and Python itself all read. */
 #pragma once
 
+#include "frames.h"
+
 #define PPB_WORDS 1024 /* for generated code's temporaries */
 #define PPB_MAX_FRAMES 127
 #define PPB_CHAIN_WORDS 130 /* a count, the frames and two context markers */
@@ -61,11 +63,15 @@ struct ppb_memo {
  */
 struct ppb_cpu {
 	struct ppb_counters counters;
-	unsigned long long zero, scalar, padding[3];
+	unsigned long long zero, scalar, padding[2];
+	unsigned long long has_stack; /* `chain` holds this sample's whole stack */
 	unsigned long long words[PPB_WORDS];
-	unsigned long long chain[2 * PPB_CHAIN_WORDS];
 	struct ppb_memo memos[PPB_MEMOS];
-	struct ppb_glob_walk walk;
+	struct ppb_glob_walk glob_walk;
 	struct ppb_glob_answer answers[32];
-	unsigned long long payload[784]; /* on its way to the ring, or the key of a count */
+	unsigned long long chain[PPB_STACK_WORDS];
+	struct ppb_walk walk;
+	/* What follows is large, and an instruction can reach only the first 32 KiB of a struct directly. */
+	unsigned long long payload[6400]; /* on its way to the ring, or the key of a count */
+	unsigned long long stack_pointers[PPB_STACK_WORDS]; /* of each user frame, by its index in `chain` */
 };

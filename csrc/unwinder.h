@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "cfi.h"
+#include "rules.h"
 #include "spaces.h"
 #include "stacks.h"
 
@@ -13,6 +14,8 @@ struct ppb_unwind_mapping {
 	bool trampolines; /* those of Python's -X perf */
 	uint64_t bias;
 	struct ppb_cfi *cfi; /* NULL if there is no file to read */
+	const struct ppb_rule_row *rules; /* for the code that libdw has no rule for */
+	int64_t rule_count;
 };
 
 struct ppb_unwinder {
@@ -24,6 +27,8 @@ struct ppb_unwinder {
 	int sp, fp; /* DWARF numbers */
 	uint64_t address_mask; /* strips pointer authentication */
 	int most_frames;
+	/* Each chain is what BPF code had unwound, and each stack begins with the struct ppb_frame that it stopped at. */
+	bool resumes;
 
 	const int64_t *states;
 	struct ppb_chains kernel, registers;

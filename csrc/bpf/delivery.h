@@ -2,9 +2,9 @@
 /* What happens to a sample that the filter has passed. */
 #pragma once
 
+#include "sections.h"
+
 #define MAX_SECTION 2048
-#define MAX_SECTION_START 4096
-#define ABSENT ((__u64)-1)
 
 /* The callee of a tail call returns to our caller. Falling through must not give the verifier a known value. */
 static __noinline int call_program(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu)
@@ -41,19 +41,6 @@ ROUTINE take_one(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu)
 	cpu->counters.seen--;
 	cpu->counters.ignored++;
 	return false;
-}
-
-/* A section is its length and its bytes, in whole words. Each of these adds one at `at`, and returns its end. */
-static __always_inline __u64 *section_at(struct ppb_cpu *cpu, __u64 at)
-{
-	_Static_assert(sizeof(cpu->payload) >= MAX_SECTION_START + 8 + MAX_SECTION, "a section must fit");
-	return cpu->payload + at_most(at / 8, MAX_SECTION_START / 8);
-}
-
-static __always_inline long end_section(__u64 *section, __u64 at, bool present, __u64 bytes)
-{
-	*section = present ? bytes : ABSENT;
-	return at + 8 + (present ? (bytes + 7) & ~7ULL : 0);
 }
 
 ROUTINE append_raw(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, __u64 at)

@@ -58,20 +58,6 @@ READER(branch_count)
 
 const volatile __u32 max_frames = PPB_MAX_FRAMES; /* or the kernel's limit, if that is lower */
 
-#define CONTEXT_KERNEL ((__u64)-128)
-#define CONTEXT_USER ((__u64)-512)
-#define FIRST_CONTEXT ((__u64)-4095)
-
-/* Stops clang from testing a bound on one register and then using another, which the verifier cannot follow. */
-static __always_inline __u64 at_most(__u64 value, __u64 most)
-{
-	asm volatile("" : "+r"(value));
-	if (value > most)
-		value = most;
-	asm volatile("" : "+r"(value));
-	return value;
-}
-
 /* Appends one context's frames to the `used` words of the chain. */
 static __always_inline __u64 unwind(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, __u64 used,
 				    __u64 context)
@@ -113,7 +99,7 @@ ROUTINE read_chain(struct bpf_perf_event_data *ctx, __u64 *out, struct ppb_cpu *
 /* Word `index` of the chain, unless it is a marker. A return address is moved back into its call. */
 ROUTINE read_frame(struct bpf_perf_event_data *ctx, __u64 *out, __u64 index, struct ppb_cpu *cpu)
 {
-	__u64 *before = cpu->chain + at_most(index, PPB_CHAIN_WORDS - 2);
+	__u64 *before = cpu->chain + at_most(index, PPB_STACK_WORDS - 2);
 
 	(void)ctx;
 	*out = before[1] - (index && before[0] < FIRST_CONTEXT);

@@ -6,6 +6,7 @@
 
 #include "../sampler.h"
 #include "members.h"
+#include "routines.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -16,14 +17,6 @@ const volatile bool contested = false; /* a thread may carry the event more than
 const volatile __u32 only_mode = PPB_MODE_ANY;
 const volatile __u32 only_tid = 0;
 const volatile __u32 drain_tid = 0, pump_tid = 0; /* our own threads, where an event would sample them */
-
-#define MAP(name, kind, key_type, value_type, entries) \
-	struct {                                       \
-		__uint(type, BPF_MAP_TYPE_##kind);     \
-		__uint(max_entries, entries);          \
-		__uint(key_size, sizeof(key_type));    \
-		__uint(value_size, sizeof(value_type)); \
-	} name SEC(".maps")
 
 struct claim {
 	__u64 epoch, start_time;
@@ -100,13 +93,16 @@ int ppb_dispatch(struct bpf_perf_event_data *ctx)
 	return 0;
 }
 
-/* `used` keeps clang from changing the signature of a function that it sees no call to. */
-#define ROUTINE static __noinline __attribute__((used)) long
-
 /* The kernel wants a BTF type for each function of a program. This one fits them all. */
 ROUTINE any_routine(void)
 {
 	return 0;
+}
+
+/* The verifier checks a function of this type once by itself, and not again for each call to it. */
+__noinline long any_global_routine(struct ppb_cpu *cpu)
+{
+	return cpu != NULL;
 }
 
 #include "readers.h"
@@ -114,8 +110,6 @@ ROUTINE any_routine(void)
 #include "delivery.h"
 
 #define ROUTINES(X) READERS(X) REGIONS(X) DELIVERY(X)
-#define NAME(routine) #routine " "
-#define CALL(routine) "call " #routine ";"
 
 const volatile char routine_names[] = ROUTINES(NAME);
 

@@ -20,6 +20,7 @@ from pyperfbpf.errors import BpfError, Error, UnsupportedError, UsageError, prin
 
 Rows = NDArray[np.uint8]
 
+NO_PREALLOC = 1 << 0
 RDONLY_PROG = 1 << 7
 MMAPABLE = 1 << 10
 PRESERVE_ELEMS = 1 << 11

@@ -96,7 +96,7 @@ def _compiler() -> None:
 
 
 _SAMPLING: list[tuple[str, str, Callable[[], object]]] = [
-    ("stacks", "stacks (-g, --call-graph)", lambda: _sample("page-faults", period=100, stacks="dwarf")),
+    ("stacks", "stacks (-g, --call-graph)", lambda: _sample("page-faults", period=100, stacks=True)),
     ("count_by", "counting in the kernel (--count-by)", lambda: _sample("page-faults", count_by=["cpu"])),
     ("hardware", "hardware events, such as cycles", lambda: _sample("cycles")),
     ("watchpoints", "watchpoints (watch)", lambda: _sample(pb.Watchpoint(0x1000))),

@@ -46,9 +46,11 @@ _POSITIVE = click.IntRange(1)
 @options.filter_options
 @click.option("-d", "--data", is_flag=True, help="Record data addresses.")
 @click.option("--fields", metavar="A,B", multiple=True, help="Record these too. See `list fields`.")
-@click.option("-g", "stacks", is_flag=True, help="Record stacks, by frame pointer.")
+@click.option("-g", "stacks", is_flag=True, help="Record whole stacks. They need no frame pointers.")
 @click.option(
-    "--call-graph", type=click.Choice(["fp", "dwarf"], False), help="dwarf needs no frame pointers."
+    "--call-graph",
+    type=click.Choice(["auto", "fp", "dwarf"], False),
+    help="auto is -g. fp follows frame pointers, and dwarf copies the stack.",
 )
 @click.option("--inside", metavar="FUNC", help="Sample a thread only while it is in this function.")
 @click.option(

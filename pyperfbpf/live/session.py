@@ -22,6 +22,7 @@ from pyperfbpf.live.runtime.pump import Pump
 from pyperfbpf.live.runtime.rings import open_rings
 from pyperfbpf.live.runtime.sampler import Sampler, blank_store
 from pyperfbpf.live.runtime.sideband import SidebandEvents
+from pyperfbpf.live.runtime.unwinding import Unwinding
 from pyperfbpf.live.system import threads
 from pyperfbpf.live.system.child import Child
 from pyperfbpf.live.system.subject import Subject
@@ -54,7 +55,7 @@ class Session:
         self._may_terminate = True
         self._stops = any(sampler.action.signal == signal.SIGSTOP for sampler in plan.samplers)
         self.child: Child | None = None
-        self.running = False
+        self.running = self._has_begun = False
         try:
             self._start()
         except BaseException as error:
@@ -83,9 +84,11 @@ class Session:
         make_room(_DESCRIPTORS_PER_CPU * len(cpus) * len(plan.samplers))
         require_descriptors(_DESCRIPTORS_FOR_NAMES)
         self.drain = stack.enter_context(closing(Drain(len(plan.samplers))))
-        if self._writer or any(sampler.copies_stacks for sampler in plan.samplers):
-            step = self._write if self._writer else lambda: self.collector.unwind_early()
-            self._pump = stack.enter_context(closing(Pump(step, self.drain.end)))
+        counts_stacks = any(s.action.walks and "stack" in s.count_columns for s in plan.samplers)
+        unwinding = Unwinding(subject, self.drain, self._feed_unwinding, counts_stacks=counts_stacks)
+        self._unwinding = stack.enter_context(closing(unwinding))
+        if self._writer or any(s.copies_stacks or s.action.needs_walker(s.where.tree) for s in plan.samplers):
+            self._start_pump()
         for gate in {sampler.gate for sampler in plan.samplers if sampler.gate}:
             stack.enter_context(gate._attach(subject))
         with ExitStack() as held:
@@ -97,10 +100,35 @@ class Session:
                     raise UnsupportedError(plan.if_contested) from None
                 self._attach(plan.if_contested, addresses, cpus)
         require_descriptors(_DESCRIPTORS_FOR_NAMES // 2)
-        self.running = True
+        self.running = self._has_begun = True
         if self.child:
             self.child.release()
         if self._pump:
+            self._pump.begin()
+
+    def _start_pump(self) -> None:
+        self._pump = self._stack.enter_context(closing(Pump(self._step, self.drain.end, self.drain.bell_fd)))
+
+    def _step(self) -> None:
+        """What the pump does. Tables come first, since samples are copied or undecided until they are there."""
+        if walks := self._unwinding.is_loaded:
+            self.collector.catch_up()
+            self._unwinding.update()
+        if self._writer:
+            self._write()
+        elif any(s.copies_stacks for s in self._plan.samplers) or (walks and self._unwinding.take_copied()):
+            self.collector.unwind_early()
+
+    def _feed_unwinding(self) -> None:
+        """If it is a later filter that first needs whole stacks, the tables have missed the records so far."""
+        if not self._has_begun:
+            return
+        self._unwinding.remember(self.collector.history.records())
+        self.collector.catch_up()
+        self._unwinding.update()
+        if not self._pump:
+            self._start_pump()
+            assert self._pump
             self._pump.begin()
 
     def _attach(self, plans: Sequence[SamplerPlan], addresses: Sequence[int | None], cpus: list[int]) -> None:
@@ -117,6 +145,7 @@ class Session:
                 self.drain.end_at(dispatchers[0].control, plans[0].limit)
             strangers = subject.whole_machine and not threads.in_first_pid_namespace()
             self.collector = Collector(self.drain, self._plan, self.samplers, strangers=strangers)
+            self.collector.listeners.append(self._unwinding.remember)
             remember = self.collector.remember
             if any(not plan.described.flags & Flag.EXCLUDE_KERNEL for plan in plans):
                 remember(kernel_snapshot())
@@ -133,7 +162,9 @@ class Session:
         stands_in = plan.conditions.whole_cpus
         own_threads = [self.drain.tid, *([self._pump.tid] if self._pump else [])]
         ignored = own_threads if stands_in or self._subject.whole_machine else ()
-        dispatcher = Dispatcher(stack, plan, cpus, ignored, (stands_in and self._subject.tid) or 0)
+        dispatcher = Dispatcher(
+            stack, plan, cpus, self._unwinding, ignored, (stands_in and self._subject.tid) or 0
+        )
         dispatcher.install(plan.where.tree, plan.checker.symbols)
         return dispatcher
 
@@ -198,7 +229,10 @@ class Session:
     def caveats(self) -> list[str]:
         """After `finish`."""
         lost = self._sideband.totals()[1] + self.drain.flush()[0].dropped
-        return list(caveats(self._plan, self.samplers, self._subject, self.collector, lost))
+        return [
+            *caveats(self._plan, self.samplers, self._subject, self.collector, lost),
+            *self._unwinding.caveats(),
+        ]
 
     def close(self) -> None:
         for sampler in self.samplers:  # A buffer cannot be resized or closed while a filter holds it.

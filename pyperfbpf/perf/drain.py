@@ -39,6 +39,8 @@ class Drain:
         #: Readable while samples wait, while paused, and once ended.
         self.ready_fd: int = lib.ppb_drain_ready_fd(self._native)
         self.ended_fd: int = lib.ppb_drain_ended_fd(self._native)
+        #: An eventfd for `ring_for`. Whoever waits for it resets it.
+        self.bell_fd: int = lib.ppb_drain_bell_fd(self._native)
 
     def close(self) -> None:
         lib.ppb_drain_close(self._native)
@@ -58,6 +60,10 @@ class Drain:
 
     def end_at(self, counter: Any, limit: int) -> None:
         lib.ppb_drain_end_at(self._native, ffi.cast("uint64_t *", counter), limit)
+
+    def ring_for(self, word: Any) -> None:
+        """Rings the bell while a word that BPF code sets is not 0. The faster samples come, the sooner that is."""
+        lib.ppb_drain_ring_for(self._native, ffi.cast("uint64_t *", word))
 
     def end(self) -> None:
         lib.ppb_drain_end(self._native)

@@ -65,6 +65,7 @@ RAGGED: dict[str, np.dtype[Any]] = {
     "callchain": np.dtype("u8"),
     "user_regs": np.dtype("u8"),
     "user_stack": np.dtype("u1"),
+    "stack_copy": np.dtype("u1"),
     ".group": np.dtype("u8"),
 }
 _NARROW = {

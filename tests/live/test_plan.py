@@ -39,7 +39,7 @@ def test_a_rejected_fault_has_nothing_prepared():
 
 @pytest.mark.parametrize(("rate", "has_period"), [({"period": 7}, False), ({"frequency": 7}, True)])
 def test_with_no_filter_the_event_writes_its_own_samples(rate, has_period):
-    made = plan(parse_event("page-faults"), fields=["addr"], stacks=True, **rate)
+    made = plan(parse_event("page-faults"), fields=["addr"], stacks="fp", **rate)
     assert made.action.route is Route.PLAIN
     wanted = Sample.IP | Sample.TID | Sample.TIME | Sample.CPU | Sample.ADDR | Sample.CALLCHAIN
     assert made.event.variants[0].attr.sample_type == wanted | (Sample.PERIOD if has_period else 0)
@@ -51,7 +51,8 @@ def test_a_precise_event_supplies_its_own_fields_and_stack():
     big, small = made.event.variants
     assert big.attr.sample_type == small.attr.sample_type == wanted
     assert (big.attr.config, big.leader.config, small.attr.type, small.leader) == (0x1CD, 0x8203, 10, None)
-    assert made.action.sections == ("callchain",)
+    assert made.action.sections == ("callchain", "stack_copy")
+    assert big.attr.flags & Flag.EXCLUDE_CALLCHAIN_USER
     assert not made.carrier.sample_type & Sample.CALLCHAIN
 
 
@@ -107,9 +108,10 @@ def test_an_event_that_sees_no_access_refuses_its_fields(event, where):
 @pytest.mark.parametrize(
     ("max_stack", "given", "depth"),
     [
-        (32, {"stacks": True}, 32),
-        (1024, {"stacks": True, "where": "user"}, 1024),
-        (1024, {"count_by": ["stack"]}, 127),
+        (32, {"stacks": "fp"}, 32),
+        (1024, {"stacks": "fp", "where": "user"}, 1024),
+        (1024, {"stacks": "fp", "count_by": ["stack"]}, 127),
+        (32, {"stacks": True}, 1200),
     ],
 )
 def test_a_recording_says_where_its_stacks_are_cut(max_stack, given, depth):

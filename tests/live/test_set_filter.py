@@ -85,12 +85,10 @@ def test_a_short_soak():
 
 
 @pytest.mark.needs("host")
-def test_a_later_search_of_the_stack_is_never_left_without_user_frames():
-    memory, search = fresh_pages(5), "stack has mapping('*')"
-    unfiltered = pb.Profiler("page-faults", period=1, stacks="dwarf")
-    with unfiltered, pytest.raises(pb.Error, match="began with a filter"):
-        unfiltered.set_filter(search)
-    with pb.Profiler("page-faults", period=1, stacks="dwarf", where="user or kernel") as profiler:
+@pytest.mark.parametrize("stacks", [False, True, "dwarf"])
+def test_a_later_search_of_the_stack_sees_all_of_it(stacks):
+    memory, search = fresh_pages(5), "stack has symbol('__libc_start_main') and not stack has 1..2"
+    with pb.Profiler("page-faults", period=1, stacks=stacks) as profiler:
         profiler.stop()
         profiler.read(0)
         profiler.set_filter(f"addr in $memory and {search}", {"memory": memory})

@@ -51,7 +51,7 @@ def record(*argv, where=IN_ARENA, **options):
 
 
 def record_with_perf(path, *argv, stacks=False, where=IN_ARENA):
-    graph = {False: [], True: ["-g"], "dwarf": ["--call-graph", "dwarf"]}[stacks]
+    graph = {False: [], True: ["-g"], "fp": ["-g"], "dwarf": ["--call-graph", "dwarf"]}[stacks]
     run(*PERF_RECORD, "-e", "page-faults", "-c1", "-d", *graph, "-o", path, "--", *argv)
     return pb.load(path).where(where) if where else pb.load(path)
 

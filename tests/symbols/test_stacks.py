@@ -66,7 +66,7 @@ def test_a_thread_that_changes_cpu_after_dlopen(recorder):
 
 
 def test_frame_pointer_stacks_and_their_limit(recorder):
-    found = stacks(recorder(places(), 2, "deep", 40, 3, "deep", 200, stacks=True))
+    found = stacks(recorder(places(), 2, "deep", 40, 3, "deep", 200, stacks="fp"))
     (shallow, few), (deep, more) = found.items()
     assert (few, more) == (2, 3)
     # A leaf function without a frame of its own hides its caller.

@@ -6,6 +6,7 @@ import itertools
 import struct
 from collections.abc import Hashable, Mapping, Sequence
 
+from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.filters.kernel.assembler import (
     CALL,
     INSTRUCTION,
@@ -18,10 +19,20 @@ from pyperfbpf.filters.kernel.assembler import (
 _NAMES_A_FUNCTION = {(CALL, PSEUDO_CALL), (LOAD_WIDE, PSEUDO_FUNCTION)}
 
 
-def split_routines(relocated: bytes, names: Sequence[str]) -> dict[Hashable, Code]:
+#: Routines that the verifier checks once, and not again for each call. Each takes only the CPU's struct.
+GLOBAL_ROUTINES = {"walk_user_stack"}
+
+
+def routines_of(loaded: BpfObject, origin: str) -> dict[Hashable, Code]:
+    """Returns the routines that an object lists. `origin` tells its nameless ones from those of other objects."""
+    names = bytes(loaded.globals["routine_names"]).rstrip(b"\0").decode().split()
+    return split_routines(loaded.programs["ppb_filter"]._instructions(), names, origin)
+
+
+def split_routines(relocated: bytes, names: Sequence[str], origin: str = "") -> dict[Hashable, Code]:
     """The functions of a loaded program whose main function calls each of `names`, in that order.
 
-    Functions that only other routines call are known by their position.
+    Functions that only other routines call are known by `origin` and their position.
     """
     targets = {
         index: index + immediate + 1
@@ -32,17 +43,21 @@ def split_routines(relocated: bytes, names: Sequence[str]) -> dict[Hashable, Cod
     named = dict(zip((target for index, target in targets.items() if index < starts[0]), names, strict=True))
     routines: dict[Hashable, Code] = {}
     for start, end in itertools.pairwise([*starts, len(relocated) // INSTRUCTION.size]):
-        routines[named.get(start, start)] = Code(
+        routines[named.get(start, (origin, start))] = Code(
             bytearray(relocated[start * INSTRUCTION.size : end * INSTRUCTION.size]),
-            {index - start: named.get(to, to) for index, to in targets.items() if start <= index < end},
+            {
+                index - start: named.get(to, (origin, to))
+                for index, to in targets.items()
+                if start <= index < end
+            },
         )
     return routines
 
 
 def link(
     main: Code, functions: Mapping[Hashable, Code], maps: Mapping[Hashable, int]
-) -> tuple[bytes, list[int]]:
-    """A whole program, and where each of its functions starts. `maps` gives descriptors."""
+) -> tuple[bytes, dict[Hashable, int]]:
+    """A whole program, and where each function but the main one starts. `maps` gives descriptors."""
     program = bytearray(main.instructions)
     starts: dict[Hashable, int] = {}
     pending = list(main.references.items())
@@ -57,4 +72,4 @@ def link(
                 pending += ((starts[name] + at, to) for at, to in functions[name].references.items())
             immediate = starts[name] - index - 1
         struct.pack_into("<i", program, index * INSTRUCTION.size + 4, immediate)
-    return bytes(program), [0, *starts.values()]
+    return bytes(program), starts

@@ -36,6 +36,25 @@ class Action:
     program: bool = False
     limit: bool = False
     signal: int = 0
+    #: `stack has` and the keys of counts see the whole stack that we unwind, and not the kernel's call chain.
+    walks: bool = False
+
+    def needs_walker(self, where: tree.Condition | None) -> bool:
+        """Whether the program for this filter calls the routines of unwind.bpf.c."""
+        nodes = (node for root in (where, *self.slots.values()) if root for node in tree.walk(root))
+        searches = any(isinstance(node, tree.Has) and node.sequence == "stack" for node in nodes)
+        counts = self.route is Route.COUNT and "callchain" in self.sections
+        return "stack_copy" in self.sections or (self.walks and (searches or counts))
+
+    def routine_for(self, section: str) -> str:
+        """A call chain that we unwind is followed by the section for what is left to unwind."""
+        if section == "callchain" and self.route is Route.COUNT:
+            return "append_stack_key" if self.walks else "append_chain_key"
+        return (
+            "append_stack"
+            if section == "callchain" and "stack_copy" in self.sections
+            else f"append_{section}"
+        )
 
     @property
     def fixed_size(self) -> int:
@@ -49,9 +68,11 @@ def generate(
     locate: Callable[[tree.Symbols], SymbolRanges],
     routines: Mapping[Hashable, Code],
 ) -> tuple[Code, Frame]:
-    asm, frame = Function(routines), Frame()
+    asm, frame = Function(routines), Frame(walks=action.walks)
     exits, dropped = Exits(Label(), Label(), Label()), Label()
     _find_cpu(asm, dropped)
+    if action.needs_walker(where):
+        asm.store(CPU, offset_of("has_stack"), 0)
     expressions = Expressions(asm, frame, [*filter(None, [where]), *action.slots.values()], locate)
     if where is not None:
         expressions.condition(where, exits)
@@ -99,7 +120,7 @@ def _keep(asm: Function, expressions: Expressions, action: Action) -> None:
     _fill_slots(asm, expressions, action.slots)
     asm.set(R0, action.fixed_size)
     for section in action.sections:
-        asm.routine("append_chain_key" if action.route is Route.COUNT else f"append_{section}", CPU, R0)
+        asm.routine(action.routine_for(section), CPU, R0)
     if action.route is Route.COUNT:
         asm.load_map(R3, COUNTS)
         asm.routine("count", CPU, R3)

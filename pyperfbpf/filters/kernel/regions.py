@@ -94,12 +94,12 @@ class Regions:
         asm.jump(exits.true)
 
     def has(self, node: tree.Has, exits: Exits) -> None:
-        asm = self._asm
+        asm, (read_stack, is_whole) = self._asm, self._frame.stack_routines
         with self._frame.temporary(3) as item:
             found, unsure = item + WORD, item + 2 * WORD
             body = self._try_item(node, item, found, unsure)
             self._frame.callbacks[name := ("has", len(self._frame.callbacks))] = body.code
-            asm.routine("read_chain" if node.sequence == "stack" else "read_branch_count", item, CPU)
+            asm.routine(read_stack if node.sequence == "stack" else "read_branch_count", item, CPU)
             asm.jump_if(R0, "==", 0, exits.unknown)
             asm.store(CPU, found, 0)
             asm.store(CPU, unsure, 0)
@@ -112,7 +112,7 @@ class Regions:
                 asm.load(R0, CPU, flag)
                 asm.jump_if(R0, "!=", 0, label)
         if node.sequence == "stack":
-            asm.routine("chain_is_whole", CPU)
+            asm.routine(is_whole, CPU)
             asm.jump_if(R0, "==", 0, exits.unknown)
         asm.jump(exits.false)
 

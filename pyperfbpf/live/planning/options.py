@@ -19,7 +19,7 @@ from pyperfbpf.errors import UsageError, printable, suggest
 from pyperfbpf.filters.lists import split_list
 from pyperfbpf.live.gates.gate import Gate
 
-Stacks = Literal["fp", "dwarf"] | None
+Stacks = Literal["auto", "fp", "dwarf"] | None
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -114,7 +114,9 @@ def _check_counting(options: Options) -> None:
         if getattr(options, name):
             raise UsageError(f"count_by keeps no samples, so it does not go with `{name}`.")
     if options.stacks == "dwarf":
-        raise UsageError('the kernel cannot unwind with DWARF. count_by=["stack"] follows frame pointers.')
+        raise UsageError(
+            'counts cannot copy stacks. Leave out "dwarf": count_by=["stack"] needs no frame pointers.'
+        )
     if options.stacks and "stack" not in (key.strip().lower() for key in options.count_by):
         raise UsageError('counts have stacks only as a key. Add "stack" to count_by.')
 
@@ -152,8 +154,8 @@ def _stacks(value: object) -> Stacks:
         kind = kind.tolist()
     if kind in (None, False):
         return None
-    if kind in (True, "fp", "dwarf"):
-        return "dwarf" if kind == "dwarf" else "fp"
+    if kind in (True, "auto", "fp", "dwarf"):
+        return "dwarf" if kind == "dwarf" else "fp" if kind == "fp" else "auto"
     raise UsageError(f'stacks is False, True, "fp" or "dwarf", not {value!r:.60}.')
 
 

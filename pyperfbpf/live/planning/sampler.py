@@ -87,13 +87,7 @@ class SamplerPlan:
         own, attr = self.source.own_fields, self.event.variants[0].attr
         asked = self.carrier.sample_type if self.action.route is Route.PLAIN else 0
         late = (Sample.CALLCHAIN | Sample.TIME) & asked & ~own
-        where = self.checker.filter(text, params, own & ~attr.sample_type, late)
-        if attr.flags & Flag.EXCLUDE_CALLCHAIN_USER and "stack" in fields_read(where.tree):
-            raise UsageError(
-                'with stacks="dwarf", `stack has` can come later only if the Profiler began with a filter. '
-                'Give it one, such as where="user or kernel".'
-            )
-        return where
+        return self.checker.filter(text, params, own & ~attr.sample_type, late)
 
 
 def quiet_attr(config: int = DUMMY, sample_type: int = 0, flags: int = 0) -> Attr:
@@ -116,6 +110,12 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
     trees = [request.where.tree, *request.keys.values(), *request.columns.values()]
     needed = sample_bits([*request.columns, *request.keys, *(n for t in trees for n in fields_read(t))])
     route = _route(request, conditions, stored)
+    walks = options.stacks != "fp"
+    sends_walk = walks and options.stacks != "dwarf" and "callchain" in stored
+    if (
+        sends_walk and route is Route.PLAIN
+    ):  # There is no payload to send it in, so the stack is copied instead.
+        options, sends_walk = replace(options, stacks="dwarf"), False
     number, is_frequency, notices = source.rate(options.period, options.frequency)
     rate = replace(quiet_attr(flags=Flag.FREQ if is_frequency else 0), period=number)
 
@@ -136,19 +136,28 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
         sampling = replace(sampling, sample_type=sampling.sample_type | Sample.ADDR)
     if route is not Route.PLAIN and source.is_exact and not event.ibs:
         sampling = _for_pebs(sampling, described)
+    if walks and sampling.sample_type & Sample.CALLCHAIN and not options.program:
+        sampling = replace(sampling, flags=sampling.flags | Flag.EXCLUDE_CALLCHAIN_USER)
     if sampling.sample_type & Sample.BRANCH_STACK:
         sampling = replace(sampling, branch_sample_type=_ANY_BRANCH)
         described = replace(described, branch_sample_type=_ANY_BRANCH)
 
-    action = Action(route, program=bool(options.program), limit=bool(options.limit), signal=options.signal)
-    carrier = sampling if route is Route.PLAIN else _output_attr(described, late=not own & Sample.CALLCHAIN)
+    action = Action(
+        route, program=bool(options.program), limit=bool(options.limit), signal=options.signal, walks=walks
+    )
+    late = not own & Sample.CALLCHAIN and not sends_walk
+    carrier = sampling if route is Route.PLAIN else _output_attr(described, late=late)
     if route is Route.COUNT:
         action = _counting(action, request.keys)
     elif route is Route.OUTPUT:
         action = _delivering(action, stored, carrier)
+    if sends_walk:
+        action = replace(action, sections=(*action.sections, "stack_copy"))
 
     # Readers tell a truncated stack by its depth. One that passes through the program has its limit too.
     depth = min(conditions.max_stack, lib.PPB_MAX_FRAMES if "callchain" in action.sections else _DEEPEST)
+    if sends_walk or (walks and "stack" in request.keys):
+        depth = lib.PPB_STACK_WORDS  # No stack of ours is this deep: a marker says that one is truncated.
     if depth != lib.PPB_MAX_FRAMES:
         described = replace(described, sample_max_stack=depth)
 
@@ -219,7 +228,8 @@ def _route(request: Request, conditions: Conditions, stored: Mapping[str, tree.V
         return Route.PLAIN
     stand_in = conditions.whole_cpus or (event.ibs and event.variants[0].attr.flags & LEVELS)
     rejects = request.where.tree or options.gate or options.program or stand_in or conditions.contested
-    return Route.OUTPUT if rejects or only_ours else Route.PLAIN
+    sends_walk = "callchain" in stored and options.stacks not in ("fp", "dwarf")
+    return Route.OUTPUT if rejects or only_ours or sends_walk else Route.PLAIN
 
 
 def _with_columns(attr: Attr, stored: Mapping[str, tree.Value], options: Options, arch: str) -> Attr:

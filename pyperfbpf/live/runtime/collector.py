@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -45,6 +45,8 @@ class Collector:
     def __init__(self, drain: Drain, plan: Plan, samplers: Sequence[Sampler], *, strangers: bool) -> None:
         self.history = History(samplers[0].blank.machine, live=True)
         self.saw_mapping = False
+        #: Each is called with the side-band records as they are remembered, and must be quick.
+        self.listeners: list[Callable[[Sequence[Sideband]], None]] = []
         #: The history has forgotten nothing yet.
         self.is_whole = True
         self._drain, self._sideband, self._samplers, self._strangers = (
@@ -64,6 +66,8 @@ class Collector:
             added = self.history.add(records)
             if self._journal is not None:
                 self._journal += added
+            for listener in self.listeners:
+                listener(added)
 
     def catch_up(self) -> None:
         """Takes side-band records alone. The sooner that is, the likelier their files are still there to pin."""
@@ -118,4 +122,8 @@ class Collector:
             from pyperfbpf.symbols.stacks.unwind import unwind
 
             store = unwind(store, self.history)
+        if "stack_copy" in store.arrays:
+            from pyperfbpf.symbols.stacks.unwind import finish_stacks
+
+            store = finish_stacks(store, self.history)
         return store

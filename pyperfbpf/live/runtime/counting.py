@@ -11,6 +11,7 @@ from pyperfbpf.bpf.raw import MapType, RawMap
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.filters.kernel.expressions import COMM
 from pyperfbpf.filters.kernel.program import Action
+from pyperfbpf.live.runtime.unwinding import Unwinding
 from pyperfbpf.perf.decode import marked
 from pyperfbpf.perf.decode_sideband import Misc
 from pyperfbpf.symbols.stacks.chains import KERNEL
@@ -26,7 +27,9 @@ def count_table(action: Action) -> RawMap:
     return RawMap(MapType.HASH, "ppb_counts", _key_type(action).itemsize, _COUNT.itemsize, entries)
 
 
-def read_counts(table: RawMap, action: Action, counters: Mapping[str, int], blank: Store) -> Store:
+def read_counts(
+    table: RawMap, action: Action, counters: Mapping[str, int], blank: Store, unwinding: Unwinding
+) -> Store:
     """Largest first; then, if the table filled up, one row for all the rest."""
     key_bytes, value_bytes = table.dump()
     keys: Array = key_bytes.reshape(-1).view(_key_type(action))
@@ -45,9 +48,10 @@ def read_counts(table: RawMap, action: Action, counters: Mapping[str, int], blan
     }
     absent: dict[str, Mask] = {n: m for n, m in marked(keys[".absent"], list(action.slots)) if n in arrays}
     if action.sections:
-        chains, lengths = keys[".chain"], np.maximum(keys[".bytes"], 0) // 8
+        tails, sizes = np.divmod(np.maximum(keys[".bytes"], 0), 1 << 32)
+        chains, lengths = keys[".chain"], sizes // 8
         used = np.arange(chains.shape[1]) < lengths[:, None]
-        arrays["callchain"] = Ragged.packed(chains[used], lengths)
+        arrays["callchain"] = unwinding.with_tails(Ragged.packed(chains[used], lengths), tails)
         arrays["misc"] = np.where(chains[:, 0] == KERNEL, Misc.KERNEL, Misc.USER).astype(np.uint16)
         arrays = {"time": values["time"].copy(), "tid": values["tid"].astype(np.uint32)} | arrays
         arrays["pid"] = keys["pid"].astype(np.uint32)

@@ -20,17 +20,19 @@ from pyperfbpf.fields.bits import Sample
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.assembler import CALL, INSTRUCTION, too_complex
 from pyperfbpf.filters.kernel.frame import TABLE
-from pyperfbpf.filters.kernel.linker import link, split_routines
+from pyperfbpf.filters.kernel.linker import GLOBAL_ROUTINES, link, routines_of
 from pyperfbpf.filters.kernel.program import COUNTS, CPUS, Route, generate
 from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges
 from pyperfbpf.live.planning.sampler import SamplerPlan
 from pyperfbpf.live.runtime.counting import count_table
+from pyperfbpf.live.runtime.unwinding import Unwinding
 from pyperfbpf.live.system import probes
 from pyperfbpf.perf.attr import Flag
 
 _COUNTERS = [name for name, _ in ffi.typeof("struct ppb_counters").fields]
 _CLAIM_SIZE, _CLAIMS = 24, 1 << 16
 _UNWINDING_HELPERS = (27, 67)  # bpf_get_stackid and bpf_get_stack
+_FUNCTION_TYPES = ("ppb_filter", "any_routine", "any_global_routine")
 _TOO_COMPLEX = ("too complex", "too large")
 
 
@@ -45,10 +47,11 @@ class Dispatcher:
         stack: ExitStack,
         plan: SamplerPlan,
         cpus: Sequence[int],
+        unwinding: Unwinding,
         own_threads: Sequence[int] = (),
         only_tid: int = 0,
     ) -> None:
-        self._action, self._stack = plan.action, stack
+        self._action, self._stack, self.unwinding = plan.action, stack, unwinding
         slots = max(cpus) + 1
         maps = {
             CPUS: self._map(MapType.ARRAY, CPUS, 4, ffi.sizeof("struct ppb_cpu"), slots, MMAPABLE),
@@ -79,15 +82,15 @@ class Dispatcher:
             shared["ppb_consumed"] = plan.program._object.maps["ppb_consumed"]
         self._object = stack.enter_context(BpfObject(probes.OBJECTS / "sampler.bpf.o", constants, shared))
         self.program = self._object.programs["ppb_dispatch"]
-        names = bytes(self._object.globals["routine_names"]).rstrip(b"\0").decode().split()
-        self._routines = split_routines(self._object.programs["ppb_filter"]._instructions(), names)
+        self._routines = routines_of(self._object, "sampler")
         if plan.program:
             _check_unwinding(plan.program, plan)
             self._link(lib.PPB_LINK_PROGRAM, plan.program.fileno())
 
     def install(self, where: tree.Condition | None, symbols: Mapping[tree.Symbols, SymbolRanges]) -> None:
         """Generates and loads a filter, which replaces the old one in one step, or not at all."""
-        main, frame = generate(where, self._action, symbols.__getitem__, self._routines)
+        routines = self._routines | (self.unwinding.routines() if self._action.needs_walker(where) else {})
+        main, frame = generate(where, self._action, symbols.__getitem__, routines)
         descriptors: dict[Hashable, int] = {CPUS: self._maps[CPUS].fileno()}
         if self.counts:
             descriptors[COUNTS] = self.counts.fileno()
@@ -96,9 +99,12 @@ class Dispatcher:
                 table = RawMap(MapType.ARRAY, f"ppb_{TABLE}", 4, len(frame.table), 1, RDONLY_PROG)
                 descriptors[TABLE] = until_linked.enter_context(closing(table)).fileno()
                 table.update(bytes(4), bytes(frame.table))
-            instructions, starts = link(main, self._routines | frame.callbacks, descriptors)
-            first, other = map(self._object._function_type, ("ppb_filter", "any_routine"))
-            types = [(start, other if start else first) for start in starts]
+            instructions, starts = link(main, routines | frame.callbacks, descriptors)
+            first, static, alone = map(self._object._function_type, _FUNCTION_TYPES)
+            types = [
+                (0, first),
+                *((at, alone if name in GLOBAL_ROUTINES else static) for name, at in starts.items()),
+            ]
             try:
                 fd = load_program("ppb_filter", instructions, self._object._btf_fd(), types)
             except BpfError as error:

@@ -1,20 +1,26 @@
-"""The thread that streams samples to a file, or unwinds their copies of stacks, so that they never pile up."""
+"""The thread that streams samples to a file, unwinds their copies of stacks, and loads tables for unwinding."""
 
 from __future__ import annotations
 
+import os
+import select
 import threading
 from collections.abc import Callable
 
 THREAD_NAME = "ppb-pump"
 
-_TICK_SECONDS = 0.05
+_TICK_MILLISECONDS = 50
+_ONE = (1).to_bytes(8, "little")
 
 
 class Pump:
-    """Calls `step` regularly from `begin` on. It is made before any event is, so that it inherits none."""
+    """Calls `step` regularly from `begin` on. It is made before any event is, so that it inherits none.
 
-    def __init__(self, step: Callable[[], object], on_failure: Callable[[], None]) -> None:
-        self._step, self._on_failure = step, on_failure
+    It also calls it at once when the eventfd `bell` is added to.
+    """
+
+    def __init__(self, step: Callable[[], object], on_failure: Callable[[], None], bell: int) -> None:
+        self._step, self._on_failure, self._bell = step, on_failure, bell
         self._begun = False
         self._quit = threading.Event()
         self.failure: Exception | None = None
@@ -26,15 +32,23 @@ class Pump:
         self._begun = True
 
     def close(self) -> None:
-        self._quit.set()
+        if not self._quit.is_set():
+            self._quit.set()
+            os.write(self._bell, _ONE)
         if self._thread is not threading.current_thread():  # where the garbage collector may have called us
             self._thread.join()
 
     def _run(self) -> None:
+        poller = select.poll()
+        poller.register(self._bell, select.POLLIN)
         try:
-            while not self._quit.wait(_TICK_SECONDS):
-                if self._begun:
+            while not self._quit.is_set():
+                if poller.poll(_TICK_MILLISECONDS):
+                    os.read(self._bell, len(_ONE))
+                if self._begun and not self._quit.is_set():
                     self._step()
         except Exception as error:
             self.failure = error
             self._on_failure()
+        finally:
+            del self._step  # It refers to our owner, whose files would stay open until the next collection.

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from pyperfbpf._native import lib
 from pyperfbpf.errors import PrivilegeError, notice
 from pyperfbpf.filters.kernel.program import Route
 from pyperfbpf.live.planning.sampler import SamplerPlan, quiet_attr
@@ -68,7 +69,8 @@ def _size(plan: SamplerPlan, asked: int | None, default: int) -> int:
     if plan.action.route is Route.COUNT:
         return mmap.PAGESIZE
     # A ring must hold more than one copy of a stack, or none would ever fit.
-    return max(asked or default * (4 if plan.copies_stacks else 1), 2 * plan.carrier.sample_stack_user)
+    copy: int = lib.PPB_STACK_COPY if "stack_copy" in plan.action.sections else plan.carrier.sample_stack_user
+    return max(asked or default * (4 if plan.copies_stacks else 1), 2 * copy)
 
 
 def _open_owner(stack: ExitStack, event: Event, attr: Attr, cpu: int, size: int) -> int:

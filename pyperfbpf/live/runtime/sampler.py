@@ -110,7 +110,9 @@ class Sampler:
         table = self.dispatcher.counts
         if table is None:
             return None
-        return read_counts(table, self.plan.action, self.dispatcher.counters(), self.blank)
+        return read_counts(
+            table, self.plan.action, self.dispatcher.counters(), self.blank, self.dispatcher.unwinding
+        )
 
     def stats(self, counters: Mapping[str, int], progress: Progress, *, running: bool) -> Stats:
         lost = counters["lost"] + progress.dropped

@@ -12,7 +12,7 @@ import numpy as np
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.fields.store import Array
 from pyperfbpf.perf.sideband import Mmap
-from pyperfbpf.symbols.binaries import debugfiles, elf
+from pyperfbpf.symbols.binaries import debugfiles, elf, rules
 from pyperfbpf.symbols.binaries.demangle import readable
 from pyperfbpf.symbols.binaries.elf import Elf, ElfError
 from pyperfbpf.symbols.binaries.files import OpenFile
@@ -78,6 +78,14 @@ class Binary:
             if handle := lib.ppb_cfi_open(file.fd, debug.fd if has_frames else -1):
                 return ffi.gc(handle, lib.ppb_cfi_close)
         return ffi.NULL
+
+    @cached_property
+    def compact_rules(self) -> Array:
+        """The rules that BPF code follows, which also cover code that libdw has no rules for."""
+        with suppress(OSError):
+            file = self._open()
+            return rules.compact_rules(Elf(file.fd))
+        return np.empty(0, rules.ROW)
 
     @cached_property
     def _lines(self) -> Any:

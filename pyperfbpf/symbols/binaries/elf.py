@@ -70,6 +70,7 @@ class Elf:
         self.is_64 = header[4] == 2
         fields = struct.unpack_from("<HHIQQQIHHHHHH" if self.is_64 else "<HHIIIIIHHHHHH", header, 16)
         self.machine: int = fields[1]
+        self.entry: int = fields[3]
         self._segment_table = fields[4], fields[9]
         self._section_table = fields[5], fields[11]
         self._names_section: int = fields[12]

@@ -10,6 +10,7 @@ from pyperfbpf.errors import UnsupportedError
 from pyperfbpf.fields.store import Array, Ragged, Store
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.perf.pointers import pointer
+from pyperfbpf.symbols.binaries import rules
 from pyperfbpf.symbols.binaries.binary import LIBDW
 from pyperfbpf.symbols.history.history import History
 from pyperfbpf.symbols.history.mappings import is_anonymous
@@ -63,6 +64,21 @@ def unwind(store: Store, history: History) -> Store:
     return replace(store, arrays={**arrays, "callchain": Ragged(words, starts, lengths)}, absent=absent)
 
 
+def finish_stacks(store: Store, history: History) -> Store:
+    """The same samples without `stack_copy`, which BPF code sends for the part of a stack that it had no rules for."""
+    copied = np.flatnonzero(chains.rows_of(store, "stack_copy", np.uint8).lengths)
+    arrays = {name: array for name, array in store.arrays.items() if name != "stack_copy"}
+    if len(copied):
+        arch = _ARCHITECTURES[store.machine.arch or history.machine.arch or ""]
+        more, more_lengths = _unwind(store.take(copied), history, arch, 0)
+        old = chains.rows_of(store, "callchain", np.uint64)
+        starts, lengths = old.starts.copy(), old.lengths.copy()
+        starts[copied], lengths[copied] = len(old.data) + np.cumsum(more_lengths) - more_lengths, more_lengths
+        arrays["callchain"] = Ragged(np.concatenate([old.data, more]), starts, lengths)
+    absent = {name: mask for name, mask in store.absent.items() if name != "stack_copy"}
+    return replace(store, arrays=arrays, absent=absent)
+
+
 def _unwind(store: Store, history: History, arch: _Architecture, mask: int) -> tuple[Array, Array]:
     def column(index: int) -> int:
         """Where a register is in a row, which begins with the ABI word; 0 if it was not recorded."""
@@ -72,7 +88,8 @@ def _unwind(store: Store, history: History, arch: _Architecture, mask: int) -> t
     registers = chains.rows_of(store, "user_regs", np.uint64)
     if not column(arch.pc):
         registers = replace(registers, lengths=np.zeros_like(registers.lengths))
-    dumps = chains.rows_of(store, "user_stack", np.uint8)
+    resumes = "stack_copy" in store.arrays
+    dumps = chains.rows_of(store, "stack_copy" if resumes else "user_stack", np.uint8)
     c_kernel, _keep_kernel = chains.for_c(chains.rows_of(store, "callchain", np.uint64))
     c_registers, _keep_registers = chains.for_c(registers)
     lengths = np.zeros(store.length, np.int64)
@@ -86,6 +103,7 @@ def _unwind(store: Store, history: History, arch: _Architecture, mask: int) -> t
         "fp": arch.fp,
         "address_mask": arch.address_mask,
         "most_frames": chains.frame_limit(store),
+        "resumes": resumes,
         "states": pointer("int64_t", chains.states_of(store, spaces)),
         "kernel": c_kernel[0],
         "registers": c_registers[0],
@@ -95,6 +113,7 @@ def _unwind(store: Store, history: History, arch: _Architecture, mask: int) -> t
         "lengths": pointer("int64_t", lengths),
     }
     unwinder: Any = ffi.new("struct ppb_unwinder *", fields)
+    in_use: list[Array] = []
     while True:
         with LIBDW:
             wanted = lib.ppb_unwind(unwinder)
@@ -109,5 +128,7 @@ def _unwind(store: Store, history: History, arch: _Architecture, mask: int) -> t
         if mapping and (found := finder.locate(mapping)):
             with LIBDW:
                 entry.cfi, entry.bias = found[0].cfi, found[1]
+            in_use.append(found[0].compact_rules)
+            entry.rules, entry.rule_count = rules.for_c(in_use[-1])
         elif mapping and is_anonymous(mapping.path):
             entry.trampolines = jit.is_python(history, mapping)

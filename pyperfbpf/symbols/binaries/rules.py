@@ -1,0 +1,131 @@
+"""A file's unwinding rules, in the compact form that BPF code follows. csrc/frames.h describes a rule."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pyperfbpf._native import ffi, lib
+from pyperfbpf.fields.store import Array
+from pyperfbpf.symbols.binaries import elf, known_code
+from pyperfbpf.symbols.binaries.elf import Elf, string_at
+
+#: struct ppb_rule_row. A rule of 0 says that there is none.
+ROW = np.dtype([("address", "u8"), ("rule", "u8")])
+
+_PT_GNU_EH_FRAME = 0x6474E550
+_RELATIVE_POINTER = b"\x01\x1b"  # the header's version, and the encoding that every linker uses
+_SHF_COMPRESSED, _COMPRESSION_HEADER, _ZLIB = 0x800, 24, b"\x01\0\0\0"
+_GO_TABLES = (b".gopclntab", b".data.rel.ro.gopclntab")
+_GO_TEXT = slice(24, 32)
+_SMALLEST_GAP = 33  # a smaller one is the padding between two functions
+
+
+def compact_rules(file: Elf) -> Array:
+    """Returns the rows for all of a file's code, by address. There are none for another architecture's."""
+    if not file.is_64 or file.machine not in (elf.EM_X86_64, elf.EM_AARCH64):
+        return np.empty(0, ROW)
+    arm64 = file.machine == elf.EM_AARCH64
+    frames, address = _eh_frame(file)
+    rows = _built(lib.ppb_rules_of_frames, frames, len(frames), address, False, arm64)
+    if go := next((file.named[name] for name in _GO_TABLES if name in file.named), None):
+        table = file.contents(go)
+        if text := int.from_bytes(table[_GO_TEXT], "little") or _go_text(file):
+            rows = _merged(rows, _built(lib.ppb_rules_of_go, table, len(table), text, arm64))
+    elif frames := _debug_frame(file):
+        rows = _merged(rows, _built(lib.ppb_rules_of_frames, frames, len(frames), 0, True, arm64))
+    known = known_code.rules(file, list(_gaps(file, rows)))
+    return _merged(rows, np.array(sorted(known.items()), ROW))
+
+
+def by_file_offset(file: Elf, rows: Array) -> Array:
+    """Returns the rows with offsets in the file in place of addresses. The first is at offset 0."""
+    parts = [np.zeros(1, ROW)]
+    for segment in sorted(_code_segments(file), key=lambda segment: segment.offset):
+        bounds = np.array([segment.address, segment.address + segment.file_size - 1], np.uint64)
+        first, last = np.searchsorted(rows["address"], bounds, "right").tolist()
+        part = np.concatenate([rows[first - 1 : first], rows[first:last], np.zeros(1, ROW)])
+        part["address"] = np.maximum(part["address"], bounds[0]) - bounds[0] + np.uint64(segment.offset)
+        part["address"][-1] = segment.offset + segment.file_size
+        parts.append(part)
+    return np.concatenate(parts)
+
+
+def _code_segments(file: Elf) -> list[elf.Segment]:
+    return [
+        segment
+        for segment in file.segments
+        if segment.kind == elf.PT_LOAD and segment.flags & elf.PF_X and segment.file_size
+        if max(segment.address, segment.offset) + segment.file_size < 2**63
+    ]
+
+
+def _built(build: Callable[..., None], *arguments: object) -> Array:
+    out: Any = ffi.new("struct ppb_rule_rows *")
+    build(out, *arguments)
+    rows = ffi.gc(out.rows, lib.free)
+    if out.out_of_memory:
+        raise MemoryError
+    return np.frombuffer(ffi.buffer(rows, out.count * ROW.itemsize), ROW) if out.count else np.empty(0, ROW)
+
+
+def for_c(rows: Array) -> tuple[Any, int]:
+    """Returns a pointer to the rows, which keeps them alive, and their number."""
+    return ffi.from_buffer("struct ppb_rule_row[]", rows), len(rows)
+
+
+def _merged(first: Array, second: Array) -> Array:
+    return _built(lib.ppb_rules_merge, *for_c(first), *for_c(second))
+
+
+def _eh_frame(file: Elf) -> tuple[bytes, int]:
+    """Returns the section's contents and address. A file without section headers has a segment that points to it."""
+    if section := file.named.get(b".eh_frame"):
+        return file.contents(section), section.address
+    for header in file.segments:
+        if (
+            header.kind == _PT_GNU_EH_FRAME
+            and (start := file.read(header.offset, 8))[:2] == _RELATIVE_POINTER
+        ):
+            address = header.address + 4 + int.from_bytes(start[4:], "little", signed=True)
+            for segment in file.segments:
+                if (
+                    segment.kind == elf.PT_LOAD
+                    and 0 <= (skip := address - segment.address) < segment.file_size
+                ):
+                    return file.read(segment.offset + skip, segment.file_size - skip), address % 2**64
+    return b"", 0
+
+
+def _debug_frame(file: Elf) -> bytes:
+    """Code that was built with -g -fno-asynchronous-unwind-tables has its rules only here."""
+    if not (section := file.named.get(b".debug_frame")):
+        return b""
+    contents = file.contents(section)
+    if not section.flags & _SHF_COMPRESSED:
+        return contents
+    try:
+        return zlib.decompress(contents[_COMPRESSION_HEADER:]) if contents.startswith(_ZLIB) else b""
+    except zlib.error:
+        return b""
+
+
+def _go_text(file: Elf) -> int:
+    """Returns where Go's code begins, for a table that does not say; or 0."""
+    symbols, strings = file.symbols(elf.SHT_SYMTAB)
+    places = zip(symbols["name"].tolist(), symbols["value"].tolist(), strict=True)
+    return next((value for name, value in places if string_at(strings, name) == b"runtime.text"), 0)
+
+
+def _gaps(file: Elf, rows: Array) -> Iterator[known_code.Gap]:
+    """Yields the stretches of executable segments that have no rules."""
+    bare = np.flatnonzero(rows["rule"] == 0)
+    starts = np.append(np.uint64(0), rows["address"][bare])
+    ends = np.append(rows["address"], np.uint64(2**64 - 1))[np.append(0, bare + 1)]
+    wide = ends - starts >= _SMALLEST_GAP
+    for segment in _code_segments(file):
+        for start, end in zip(starts[wide].tolist(), ends[wide].tolist(), strict=True):
+            start, end = max(start, segment.address), min(end, segment.address + segment.file_size)
+            if start < end:
+                yield known_code.Gap(start, end, segment.offset + start - segment.address)
