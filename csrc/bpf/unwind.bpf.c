@@ -4,6 +4,7 @@
  * stacks never loads them. Only take_kernel_frames and follow_32_bit_frames depend on the kind of program.
  */
 #include "pyperfbpf.h"
+#include "pyperfbpf/stack.h"
 
 #include "../sampler.h"
 #include "routines.h"
@@ -190,9 +191,55 @@ ROUTINE append_stack_key(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, _
 	return end;
 }
 
+struct lending {
+	struct ppb_cpu *cpu;
+	struct ppb_stack *stack;
+};
+
+static long lend_frame(__u32 index, struct lending *job)
+{
+	__u64 at = at_most(index + 1, PPB_STACK_WORDS - 1), word = job->cpu->chain[at];
+	struct ppb_stack *stack = job->stack;
+
+	if (word >= FIRST_CONTEXT)
+		return 0;
+	if (stack->count >= PPB_STACK_FRAMES)
+		return stack->truncated = true;
+	stack->frames[at_most(stack->count++, PPB_STACK_FRAMES - 1)] = word;
+	stack->kernel_count += at < job->cpu->walk.user_start;
+	return 0;
+}
+
+/* Puts the stack in the map of a user's program, where ppb_stack() finds it. */
+ROUTINE lend_stack(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, void *map)
+{
+	__u32 zero = 0;
+	struct lending job = { cpu, bpf_map_lookup_elem(map, &zero) };
+	__u64 words;
+
+	if (!job.stack || !read_stack(ctx, &words, cpu))
+		return 0;
+	job.stack->count = job.stack->kernel_count = 0;
+	job.stack->truncated = cpu->walk.end != PPB_WALK_WHOLE;
+	job.stack->ppb__is_current = true;
+	return bpf_loop(words, lend_frame, &job, 0);
+}
+
+/* The program may also be attached to an event of its own, where it must not see an earlier sample's stack. */
+ROUTINE take_stack_back(struct bpf_perf_event_data *ctx, void *map)
+{
+	__u32 zero = 0;
+	struct ppb_stack *stack = bpf_map_lookup_elem(map, &zero);
+
+	(void)ctx;
+	if (stack)
+		stack->ppb__is_current = false;
+	return 0;
+}
+
 #define ROUTINES(X)                                                                                  \
 	X(take_kernel_frames) X(follow_32_bit_frames) X(walk_user_stack) X(read_stack) X(stack_is_whole) \
-	X(append_stack) X(append_stack_copy) X(append_stack_key)
+	X(append_stack) X(append_stack_copy) X(append_stack_key) X(lend_stack) X(take_stack_back)
 
 const volatile char routine_names[] = ROUTINES(NAME);
 

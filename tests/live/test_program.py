@@ -5,6 +5,8 @@ import pytest
 import pyperfbpf as pb
 from pyperfbpf.build import compile_bpf
 from tests.faults import addresses, assert_balanced, command, in_pages
+from tests.live.whole_stacks import frames
+from tests.symbols.places import record
 
 pytestmark = pytest.mark.kernel
 
@@ -69,3 +71,36 @@ def test_an_object_that_has_never_heard_of_us(tmp_path):
     assert_balanced(recording.stats)
     with pytest.raises(pb.Error, match="closed"):
         pb.record("page-faults", command(1, 1), **options)
+
+
+READS_STACKS = """
+#include <pyperfbpf.h>
+#include <pyperfbpf/stack.h>
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+__u64 without, truncated, kernel_frames, outermost;
+
+SEC("perf_event") int deep_only(struct bpf_perf_event_data *ctx)
+{
+    const struct ppb_stack *stack = ppb_stack(ctx);
+
+    if (!stack) {
+        without++;
+        return PPB_DROP;
+    }
+    truncated += stack->truncated;
+    kernel_frames += stack->kernel_count;
+    if (stack->count != 205)
+        return PPB_DROP;
+    outermost = stack->frames[204];
+    return PPB_KEEP;
+}
+"""
+
+
+def test_a_program_reads_the_whole_stack(tmp_path):
+    with load(tmp_path, READS_STACKS) as own:
+        program = own.programs["deep_only"]
+        (row,) = record(frames(), "deep", 199, "deep", 200, "astray", program=program, stacks=True)
+        assert (len(row.stack), row.stack[-1].symbol) == (205, "_start")
+        seen = [own.globals[name] for name in ("without", "truncated", "kernel_frames", "outermost")]
+        assert seen == [0, 1, 0, row.stack[-1].address]

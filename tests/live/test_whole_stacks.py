@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf.errors import Notice
 from tests.live.whole_stacks import frames, library, names, tally, up_to_main
 from tests.peers import perf
 from tests.support import workload
@@ -122,7 +123,7 @@ def test_a_file_keeps_whole_stacks_for_us_and_for_perf(tmp_path):
 def test_a_32_bit_process_gets_frame_pointers_and_a_notice():
     program = workload("small.c", "-m32", "-static", "-nostdlib", "-fno-pie", "-O0")
     assert subprocess.run([program]).returncode == 0
-    with pytest.warns(pb.Notice, match="32-bit"):
+    with pytest.warns(Notice, match="32-bit"):
         samples = pb.record(
             "page-faults",
             pb.Command([program]),

@@ -20,7 +20,8 @@ pytestmark = pytest.mark.kernel
 
 KEEP = """
 #include "pyperfbpf.h"
-SEC("perf_event") int keep(void *ctx) { return ctx != NULL; }
+#include "pyperfbpf/stack.h"
+SEC("perf_event") int keep(void *ctx) { return ppb_stack(ctx) != NULL; }
 """
 #: Fields that some kernels refuse, and the feature that each needs.
 OPTIONAL = dict.fromkeys(("phys_addr", "code_pgsz", "data_pgsz"), "prepared_sample") | {
@@ -78,7 +79,7 @@ def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
     monkeypatch.setattr(PerfEvent, "why_not", lambda self, name: None)  # page faults have no weight, for one
     command = pb.Command(tour.argv(min(os.sched_getaffinity(0))))
     where = f"{tour.WHERE} or addr == 1 and {' and '.join(TERMS)}"
-    options = {"fields": ["addr", "raw", "branches"], "limit": 1000, "signal": signal.SIGURG}
+    options = {"fields": ["addr", "raw", "branches", "stack"], "limit": 1000, "signal": signal.SIGURG}
     kept = pb.record("page-faults", command, period=1, where=where, **options)
     assert kept["addr"].tolist() == [address for address, _ in tour.faults(0)]
 
@@ -87,6 +88,10 @@ def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
     with pb.BpfObject(compile_bpf(source)) as own:
         options = {"count_by": ["stack"], "program": own.programs["keep"]}
         counted = pb.record("page-faults", command, period=1, where=tour.WHERE, **options)
+    assert counted.counts["count"].tolist() == [tour.PAGES]
+
+    searched = f"{tour.WHERE} and stack has symbol('touch')"
+    counted = pb.record("page-faults", command, period=1, where=searched, count_by=["stack"], stacks="fp")
     assert counted.counts["count"].tolist() == [tour.PAGES]
     unused = defined - used
     assert unused == {f"read_{name}" for name, feature in OPTIONAL.items() if not expected(feature)}

@@ -13,7 +13,7 @@ from pyperfbpf.filters.kernel.frame import CONTEXT, CPU, WORD, Frame, Function, 
 from pyperfbpf.filters.kernel.regions import Exits
 from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges
 
-CPUS, COUNTS = "cpus", "counts"  # maps
+CPUS, COUNTS, LENT_STACKS = "cpus", "counts", "ppb_stacks"  # maps
 
 _MAP_LOOKUP_ELEM, _GET_SMP_PROCESSOR_ID = 1, 8
 
@@ -38,13 +38,15 @@ class Action:
     signal: int = 0
     #: `stack has` and the keys of counts see the whole stack that we unwind, and not the kernel's call chain.
     walks: bool = False
+    #: The user's program reads the whole stack, from its map LENT_STACKS.
+    lends_stack: bool = False
 
     def needs_walker(self, where: tree.Condition | None) -> bool:
         """Whether the program for this filter calls the routines of unwind.bpf.c."""
         nodes = (node for root in (where, *self.slots.values()) if root for node in tree.walk(root))
         searches = any(isinstance(node, tree.Has) and node.sequence == "stack" for node in nodes)
         counts = self.route is Route.COUNT and "callchain" in self.sections
-        return "stack_copy" in self.sections or (self.walks and (searches or counts))
+        return "stack_copy" in self.sections or self.lends_stack or (self.walks and (searches or counts))
 
     def routine_for(self, section: str) -> str:
         """A call chain that we unwind is followed by the section for what is left to unwind."""
@@ -82,10 +84,12 @@ def generate(
         _increment(asm, "filtered")
         asm.leave(0)
     asm.place(exits.true)
-    for wanted, routine in ((action.program, "ask_program"), (action.limit, "take_one")):
-        if wanted:
-            asm.routine(routine, CPU)
-            asm.jump_if(R0, "==", 0, dropped)
+    if action.program:
+        _ask_program(asm, frame, action)
+        asm.jump_if(R0, "==", 0, dropped)
+    if action.limit:
+        asm.routine("take_one", CPU)
+        asm.jump_if(R0, "==", 0, dropped)
     _keep(asm, expressions, action)
     if action.signal:
         asm.routine("send_signal", CPU, action.signal)
@@ -105,6 +109,21 @@ def _find_cpu(asm: Function, dropped: Label) -> None:
     asm.jump_if(R0, "==", 0, dropped)
     asm.set(CPU, R0)
     asm.save_bases()
+
+
+def _ask_program(asm: Function, frame: Frame, action: Action) -> None:
+    """Leaves in R0 whether the user's program keeps the sample."""
+    if not action.lends_stack:
+        asm.routine("ask_program", CPU)
+        return
+    with frame.temporary() as verdict:
+        asm.load_map(R3, LENT_STACKS)
+        asm.routine("lend_stack", CPU, R3)
+        asm.routine("ask_program", CPU)
+        asm.store(CPU, verdict, R0)
+        asm.load_map(R2, LENT_STACKS)
+        asm.routine("take_stack_back", R2)
+        asm.load(R0, CPU, verdict)
 
 
 def _increment(asm: Function, counter: str) -> None:

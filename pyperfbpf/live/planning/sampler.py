@@ -12,7 +12,7 @@ from pyperfbpf.errors import UnsupportedError, UsageError, printable
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.table import FIELDS, REGISTERS
 from pyperfbpf.filters import tree
-from pyperfbpf.filters.kernel.program import Action, Route
+from pyperfbpf.filters.kernel.program import LENT_STACKS, Action, Route
 from pyperfbpf.live.gates.gate import Gate
 from pyperfbpf.live.planning.options import Options
 from pyperfbpf.live.planning.request import DEFAULT_COLUMNS, Checker, Filter, Request, mapping_globs
@@ -109,6 +109,8 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
     stored = {} if request.keys else _stored(request.columns)
     trees = [request.where.tree, *request.keys.values(), *request.columns.values()]
     needed = sample_bits([*request.columns, *request.keys, *(n for t in trees for n in fields_read(t))])
+    lends_stack = options.program is not None and LENT_STACKS in options.program._object.maps
+    needed |= Sample.CALLCHAIN if lends_stack else 0
     route = _route(request, conditions, stored)
     walks = options.stacks != "fp"
     sends_walk = walks and options.stacks != "dwarf" and "callchain" in stored
@@ -143,7 +145,12 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
         described = replace(described, branch_sample_type=_ANY_BRANCH)
 
     action = Action(
-        route, program=bool(options.program), limit=bool(options.limit), signal=options.signal, walks=walks
+        route,
+        program=bool(options.program),
+        limit=bool(options.limit),
+        signal=options.signal,
+        walks=walks,
+        lends_stack=lends_stack,
     )
     late = not own & Sample.CALLCHAIN and not sends_walk
     carrier = sampling if route is Route.PLAIN else _output_attr(described, late=late)

@@ -21,7 +21,7 @@ from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.assembler import CALL, INSTRUCTION, too_complex
 from pyperfbpf.filters.kernel.frame import TABLE
 from pyperfbpf.filters.kernel.linker import GLOBAL_ROUTINES, link, routines_of
-from pyperfbpf.filters.kernel.program import COUNTS, CPUS, Route, generate
+from pyperfbpf.filters.kernel.program import COUNTS, CPUS, LENT_STACKS, Route, generate
 from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges
 from pyperfbpf.live.planning.sampler import SamplerPlan
 from pyperfbpf.live.runtime.counting import count_table
@@ -52,6 +52,7 @@ class Dispatcher:
         only_tid: int = 0,
     ) -> None:
         self._action, self._stack, self.unwinding = plan.action, stack, unwinding
+        self._program = plan.program
         slots = max(cpus) + 1
         maps = {
             CPUS: self._map(MapType.ARRAY, CPUS, 4, ffi.sizeof("struct ppb_cpu"), slots, MMAPABLE),
@@ -92,6 +93,8 @@ class Dispatcher:
         routines = self._routines | (self.unwinding.routines() if self._action.needs_walker(where) else {})
         main, frame = generate(where, self._action, symbols.__getitem__, routines)
         descriptors: dict[Hashable, int] = {CPUS: self._maps[CPUS].fileno()}
+        if self._program and self._action.lends_stack:
+            descriptors[LENT_STACKS] = self._program._object.maps[LENT_STACKS]._raw.fileno()
         if self.counts:
             descriptors[COUNTS] = self.counts.fileno()
         with ExitStack() as until_linked:  # after which the kernel keeps them alive
