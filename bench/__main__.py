@@ -1,47 +1,66 @@
-"""Prints each speed and memory goal beside what this machine measures. Run it as root, on a quiet machine."""
+"""Measures each speed and memory goal, and writes the results into docs/performance.md.
+
+Run it as root, on a quiet machine. With any option, it only prints the results.
+"""
 
 import argparse
+import importlib
 import os
+import pkgutil
 import platform
 import re
 import sys
 import tempfile
+import time
 from pathlib import Path
 
+import bench
 import pyperfbpf as pb
-from bench import files, overhead, reader
-from bench.results import Invalid, Settings, table
+from bench.publish import HEADINGS, PAGE, markdown, publish
+from bench.results import BENCHMARKS, Invalid, Settings, summarise
 
-BENCHMARKS = {
-    benchmark.__name__: benchmark
-    for benchmark in (
-        *(overhead.reject, overhead.plain, overhead.stacks, overhead.regions),
-        *(overhead.gate, overhead.count, overhead.watch),
-        *(reader.drain, reader.start, reader.memory, reader.flood, reader.maps, reader.enter),
-        *(files.load, files.fold),
-    )
-}
+ROUNDS = 60
 
 
 def main():
+    for module in pkgutil.iter_modules(bench.__path__):
+        if module.name != "__main__":
+            importlib.import_module(f"bench.{module.name}")
     arguments = _arguments()
-    rows, failures = [], 0
-    for name in arguments.names or BENCHMARKS:
-        print(f"{name}: {BENCHMARKS[name].__doc__}", file=sys.stderr)
-        with tempfile.TemporaryDirectory(prefix="pyperfbpf-bench-") as scratch:
+    publishing = not (arguments.runs or arguments.rounds or arguments.scale or arguments.beside)
+    table, failed = [], False
+    try:
+        for name in arguments.names:
+            print(f"{name}: {BENCHMARKS[name].title}", end=" ", file=sys.stderr, flush=True)
+            began = time.monotonic()
             try:
-                for row in BENCHMARKS[name](Settings(arguments.rounds, arguments.scale, Path(scratch))):
-                    rows.append((name, *row.cells()))
+                lines = summarise(_run(BENCHMARKS[name], arguments))
             except (Invalid, pb.Error, OSError) as error:
-                print(f"{name} failed: {error}", file=sys.stderr)
-                rows.append((name, BENCHMARKS[name].__doc__, "", "", "", "", "failed"))
-                failures += 1
-    print(f"{_machine()}; {arguments.rounds} rounds, scale {arguments.scale:g}.\n\n{table(rows)}")
-    return 1 if failures else 0
+                print(f"failed: {error}", file=sys.stderr)
+                table.append((name, BENCHMARKS[name].title, "", "", "", "", "", "failed"))
+                failed = True
+                continue
+            print(f"({time.monotonic() - began:.0f} s)", file=sys.stderr)
+            table += [(name, *line) for line in lines]
+            if publishing:  # at once, so that an interrupted run keeps what it has finished
+                publish(name, lines, BENCHMARKS[name].method, _machine())
+    except KeyboardInterrupt:
+        failed = True
+    print(f"\n{_machine()}\n\n{markdown(HEADINGS, table)}")
+    if publishing:
+        print(f"The benchmarks that finished are in {PAGE}.", file=sys.stderr)
+    return int(failed)
+
+
+def _run(benchmark, arguments):
+    with tempfile.TemporaryDirectory(prefix="pyperfbpf-bench-") as scratch:
+        settings = Settings(arguments.rounds or ROUNDS, arguments.scale or 1, Path(scratch), arguments.beside)
+        return [row for _ in range(arguments.runs or benchmark.runs) for row in benchmark.measure(settings)]
 
 
 def _arguments():
-    listing = "\n".join(f"  {name:9} {benchmark.__doc__}" for name, benchmark in BENCHMARKS.items())
+    listing = "\n".join(f"  {name:9} {benchmark.title}" for name, benchmark in BENCHMARKS.items())
+    comparable = [name for name, benchmark in BENCHMARKS.items() if benchmark.beside]
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description=__doc__,
@@ -49,20 +68,34 @@ def _arguments():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="benchmarks to run (default: all)")
-    parser.add_argument("--rounds", type=int, default=800, help="turns that each contestant takes (800)")
-    parser.add_argument("--scale", type=float, default=1, help="of the files' and runs' sizes (1)")
+    parser.add_argument("--runs", type=int, help="of each benchmark (5, and fewer of the long ones)")
+    parser.add_argument("--rounds", type=int, help=f"turns that each contestant takes in a run ({ROUNDS})")
+    parser.add_argument("--scale", type=float, help="of the files' and runs' sizes (1)")
+    parser.add_argument(
+        "--beside",
+        type=lambda path: Path(path).resolve(),
+        metavar="CHECKOUT",
+        help=f"measure another built checkout in turns with this one; for {', '.join(comparable)}",
+    )
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.names if name not in BENCHMARKS]:
-        parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
-    if arguments.rounds < 1 or not arguments.scale > 0:
-        parser.error("--rounds and --scale must be above 0")
+    choices = comparable if arguments.beside else list(BENCHMARKS)
+    if unknown := [name for name in arguments.names if name not in choices]:
+        kind = " that works with --beside" if arguments.beside else ""
+        parser.error(f"there is no benchmark {unknown[0]}{kind}; choose from {', '.join(choices)}")
+    if any(size is not None and not size > 0 for size in (arguments.runs, arguments.rounds, arguments.scale)):
+        parser.error("--runs, --rounds and --scale must be above 0")
+    if arguments.beside and not any(arguments.beside.glob("pyperfbpf/_native*.so")):
+        parser.error(f"{arguments.beside} is not a built checkout: run ./dev demo in it first")
+    arguments.names = arguments.names or choices
     return arguments
 
 
 def _machine():
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    cpu = model[1] if model else platform.machine()
-    return f"{cpu}, {os.cpu_count()} CPUs, Linux {platform.release()}, Python {platform.python_version()}"
+    processor = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", processor)
+    cpus = f"{model[1] if model else platform.machine()}, {os.cpu_count()} CPUs"
+    cpus += " in a virtual machine" if re.search(r"\bhypervisor\b", processor) else ""
+    return f"{cpus}, Linux {platform.release()}, Python {platform.python_version()}"
 
 
 if __name__ == "__main__":

@@ -1,17 +1,21 @@
 """Each tool, attached to one Subject for a `with` block. On exit it checks that it did its job."""
 
+import json
 import os
 import re
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyperfbpf as pb
 from bench.processes import PROGRAMS, await_ready, bpf_object, finish, native, read_line, run, running
 from bench.results import Invalid, expect
 from tests.peers import perf
+from tests.support import ROOT
 
 RING = 8 << 20  # bytes a CPU, for every tool: a lost sample is a cheap one
 STRAY = 100  # faults that a subject may take outside its pages
@@ -24,7 +28,27 @@ def ours(subject, *, event="page-faults", seen, kept=0, slack=0, **options):
         options["params"] = {"kept": subject.kept}
     with pb.Profiler(event, pb.Process(subject.pid), period=1, buffer_size=RING, **options) as profiler:
         yield
-    stats = profiler.stats
+    _check(profiler.stats, seen, kept, slack)
+
+
+@contextmanager
+def ours_from(checkout, subject, *, seen, kept, slack=0, **options):
+    """Like `ours`, but with that checkout's pyperfbpf. It gives the process, which runs attached.py."""
+    if "$kept" in options.get("where", ""):
+        options["params"] = {"kept": (subject.kept.start, subject.kept.stop)}
+    arguments = [checkout, subject.pid, json.dumps(options | {"buffer_size": RING})]
+    with running([sys.executable, PROGRAMS / "attached.py", *arguments]) as process:
+        await_ready(process)
+        yield process
+        _check(SimpleNamespace(**json.loads(finish(process))), seen, kept, slack)
+
+
+def checkouts(settings):
+    """This checkout, and the one to measure beside it if there is one, by the contestant's name."""
+    return {"ours": ROOT} | ({"beside": settings.beside} if settings.beside else {})
+
+
+def _check(stats, seen, kept, slack):
     expect("pyperfbpf (seen)", stats.seen, seen, STRAY)
     expect("pyperfbpf (kept)", stats.kept + stats.consumed, kept, slack)
     expect("pyperfbpf (lost)", stats.lost, 0)

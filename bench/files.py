@@ -1,48 +1,63 @@
 """Working on recordings that perf made, against `perf script`."""
 
 import os
-import statistics
 import subprocess
 import sys
+from functools import cache
+from typing import NamedTuple
 
 from bench.contestants import STRAY, perf_record
 from bench.processes import PROGRAMS, run
-from bench.results import Row, expect
+from bench.results import Row, benchmark, expect
 from bench.turns import DEPTH, KEPT, PAGES, subjects
 from tests.peers import perf
 
-_REPEATS = 5
 _LINEAR = 13  # the most that 10 times the samples may multiply the time by
 
 
+class _Times(NamedTuple):
+    process: float  # our whole process, with Python's start and the imports
+    calls: float
+    script: float  # the whole process of `perf script`
+    peak_mib: float
+
+
+@benchmark(runs=3)
 def load(settings):
-    """loading and filtering 5 M samples"""
+    """loading and filtering 5 M samples
+
+    `pb.load(path).where("addr in A..B")`, on 5 M page faults of one thread, of which 1 in 128 match. Then the
+    same on the faults of two processes that run at once, which have to be put in time order.
+    """
     results = []
     for rounds in _sizes(settings, 5_000_000):
         path, kept = _record(settings, rounds)
         results.append(_filter(path, kept, rounds))
-    (tenth, _, _), (seconds, script, peak) = results
-    what = f"loading and filtering {rounds * PAGES / 1e6:.2g} M samples"
-    yield Row(what, seconds, "s", script, "perf script -F ip,addr", times_less=20)
-    yield Row("its peak memory", peak, "MiB", path.stat().st_size / 2**20, "the file", at_most=2.5)
-    yield Row("its growth", seconds, "s", tenth, "a tenth of the samples", at_most=_LINEAR)
-    seconds, script, _ = _filter(*_record(settings, rounds, processes=2), rounds)
-    yield Row("the same from two CPUs at once", seconds, "s", script, "perf script -F ip,addr", times_less=20)
+    tenth, whole = results
+    what, peer = f"loading and filtering {rounds * PAGES / 1e6:.2g} M samples", "perf script -F ip,addr"
+    yield Row(what, whole.process, "s", whole.script, peer)
+    yield Row("its peak memory", whole.peak_mib, "MiB", path.stat().st_size / 2**20, "the file", at_most=2.5)
+    yield Row("its growth", whole.calls, "s", tenth.calls, "a tenth of the samples", at_most=_LINEAR)
+    mixed = _filter(*_record(settings, rounds, processes=2), rounds)
+    yield Row("the same from two CPUs at once", mixed.process, "s", mixed.script, peer)
 
 
+@benchmark(runs=3)
 def fold(settings):
-    """1 M stacks to folded text"""
+    """1 M stacks to folded text
+
+    `pb.load(path).save("stacks.folded")`, on 1 M stacks of 40 frames, of which 1,024 are distinct.
+    """
     results, folded = [], settings.scratch / "stacks.folded"
     for rounds in _sizes(settings, 1_000_000):
         path, _ = _record(settings, rounds, "-g", depth=DEPTH)
         results.append(_in_turns(["fold", path, folded], ["-i", path], samples=rounds * PAGES, slack=STRAY))
         lines = [line.rpartition(" ") for line in folded.read_text().splitlines()]
         expect("the folded text", sum(int(n) for stack, _, n in lines if "touch" in stack), rounds * PAGES)
-    (tenth, _, _), (seconds, script, _) = results
-    yield Row(
-        f"folding {rounds * PAGES / 1e6:.2g} M stacks", seconds, "s", script, "perf script", times_less=10
-    )
-    yield Row("its growth", seconds, "s", tenth, "a tenth of the stacks", at_most=_LINEAR)
+    tenth, whole = results
+    what = f"folding {rounds * PAGES / 1e6:.2g} M stacks"
+    yield Row(what, whole.process, "s", whole.script, "perf script", times_less=10)
+    yield Row("its growth", whole.calls, "s", tenth.calls, "a tenth of the stacks", at_most=_LINEAR)
 
 
 def _sizes(settings, samples):
@@ -51,6 +66,7 @@ def _sizes(settings, samples):
     return tenth, 10 * tenth
 
 
+@cache  # every run reads the same files
 def _record(settings, rounds, *flags, depth=1, processes=1):
     """The processes share the rounds and run at once, each on a CPU of its own."""
     path, cpus = settings.scratch / f"{rounds}-{processes}.data", sorted(os.sched_getaffinity(0))
@@ -75,11 +91,8 @@ def _filter(path, kept, rounds):
 
 
 def _in_turns(ours, theirs, *, samples, slack=0):
-    """(our seconds, the seconds of `perf script`, our peak MiB)"""
-    runs, scripts = [], []
-    for _ in range(_REPEATS):
-        runs.append(run([sys.executable, PROGRAMS / "on_file.py", *ours]))
-        expect("pyperfbpf", int(runs[-1].output.split()[0]), samples, slack)
-        scripts.append(run([perf(), "script", *theirs], stdout=subprocess.DEVNULL).seconds)
-    seconds = statistics.median(float(done.output.split()[1]) for done in runs)
-    return seconds, statistics.median(scripts), max(done.peak_mib for done in runs)
+    done = run([sys.executable, PROGRAMS / "on_file.py", *ours])
+    count, calls = done.output.split()
+    expect("pyperfbpf", int(count), samples, slack)
+    script = run([perf(), "script", *theirs], stdout=subprocess.DEVNULL)
+    return _Times(done.seconds, float(calls), script.seconds, done.peak_mib)

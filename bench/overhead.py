@@ -1,30 +1,51 @@
 """What profiling adds to each event of the target."""
 
-import statistics
 from functools import partial
 
 import pyperfbpf as pb
-from bench.contestants import STRAY, bcc_stacks, bpftrace_by_page, floor, gdb_watch, ours, perf_record
-from bench.results import Row
+from bench.contestants import (
+    STRAY,
+    bcc_stacks,
+    bpftrace_by_page,
+    checkouts,
+    floor,
+    gdb_watch,
+    ours,
+    ours_from,
+    perf_record,
+)
+from bench.results import Row, benchmark
 from bench.turns import DEPTH, KEPT, PAGES, added_costs
 
 _WRITES = 200  # a round; gdb takes some 30 ms over them
-_GATE_COPIES = 4  # two copies of one gate can differ by as much as the goal allows
 
 
+def _each_checkout(settings, **options):
+    """Our contestants, with a filter that keeps 1 fault in 128."""
+    options |= {"seen": settings.rounds * PAGES, "kept": settings.rounds * KEPT}
+    return {
+        name: partial(ours_from, checkout, where="addr in $kept", fields=["addr"], **options)
+        for name, checkout in checkouts(settings).items()
+    }
+
+
+@benchmark(beside=True)
 def reject(settings):
     """a filter that keeps 1 page fault in 128"""
-    seen, kept, scratch = settings.rounds * PAGES, settings.rounds * KEPT, settings.scratch
-    contestants = {
-        "ours": partial(ours, where="addr in $kept", fields=["addr"], seen=seen, kept=kept),
+    kept, scratch = settings.rounds * KEPT, settings.scratch
+    contestants = _each_checkout(settings) | {
         "floor": partial(floor, scratch=scratch, kept=kept),
         "perf": partial(perf_record, output=scratch / "perf.data", kept=kept, filtered=True),
     }
     ns = added_costs(contestants, settings.rounds)
-    yield Row("a rejected sample", ns["ours"], "ns", ns["floor"], "hand-written floor", at_most=1.2)
-    yield Row("a rejected sample", ns["ours"], "ns", ns["perf"], "perf record --filter", at_most=0.6)
+    what = "a rejected sample"
+    yield Row(what, ns["ours"], "ns", ns["floor"], "hand-written floor", at_most=1.2)
+    yield Row(what, ns["ours"], "ns", ns["perf"], "perf record --filter", at_most=0.6)
+    if settings.beside:
+        yield Row(what, ns["ours"], "ns", ns["beside"], str(settings.beside))
 
 
+@benchmark()
 def plain(settings):
     """no filter"""
     seen, scratch = settings.rounds * PAGES, settings.scratch
@@ -38,11 +59,11 @@ def plain(settings):
     yield Row("a sample with no filter", ns["ours"], "ns", ns["perf"], "perf record", at_most=1.1)
 
 
+@benchmark(beside=True)
 def stacks(settings):
-    """stacks 40 deep, for 1 page fault in 128"""
-    seen, kept, scratch = settings.rounds * PAGES, settings.rounds * KEPT, settings.scratch
-    contestants = {
-        "ours": partial(ours, where="addr in $kept", fields=["addr"], stacks=True, seen=seen, kept=kept),
+    """frame-pointer stacks 40 deep, for 1 page fault in 128"""
+    kept, scratch = settings.rounds * KEPT, settings.scratch
+    contestants = _each_checkout(settings, stacks="fp") | {
         "perf": lambda subject: perf_record(
             subject, "-g", output=scratch / "g.data", kept=kept, filtered=True
         ),
@@ -52,8 +73,11 @@ def stacks(settings):
     what = "40 frames, 1 in 128 kept"
     yield Row(what, ns["ours"], "ns", ns["perf"], "perf record -g --filter", at_most=0.1)
     yield Row(what, ns["ours"], "ns", ns["bcc"], "BCC, unwinding on a match", at_most=1.1)
+    if settings.beside:
+        yield Row(what, ns["ours"], "ns", ns["beside"], str(settings.beside))
 
 
+@benchmark()
 def regions(settings):
     """rejecting by symbol() and mapping()"""
     plain_range = "addr in 1..2"
@@ -67,6 +91,7 @@ def regions(settings):
         yield Row(f"rejected by `{where}`", ns[where], "ns", ns[plain_range], "a plain range", at_most=1.3)
 
 
+@benchmark()
 def gate(settings):
     """samples at a closed gate"""
 
@@ -78,19 +103,18 @@ def gate(settings):
         "Gate.inside()": lambda: pb.Gate.inside("write_counter"),
         "Gate(scope='all')": lambda: used(pb.Gate(scope="all")),
     }
-    contestants = {}
-    for copy in range(_GATE_COPIES):
-        for name, make in gates.items():
-            contestants[name, copy] = partial(ours, gate=make(), seen=settings.rounds * PAGES)
-        contestants["floor", copy] = partial(floor, scratch=settings.scratch, kept=0)
-    each = added_costs(contestants, settings.rounds)
-    ns = {name: statistics.fmean(each[name, copy] for copy in range(_GATE_COPIES)) for name, _ in each}
+    contestants = {
+        name: partial(ours, gate=make(), seen=settings.rounds * PAGES) for name, make in gates.items()
+    }
+    contestants["floor"] = partial(floor, scratch=settings.scratch, kept=0)
+    ns = added_costs(contestants, settings.rounds)
     for name in gates:
         yield Row(
             f"a sample at a closed `{name}`", ns[name], "ns", ns["floor"], "hand-written floor", at_most=1.2
         )
 
 
+@benchmark()
 def count(settings):
     """counting page faults by page, in the kernel"""
     seen = settings.rounds * PAGES
@@ -102,6 +126,7 @@ def count(settings):
     yield Row("counting by page", ns["ours"], "ns", ns["bpftrace"], "bpftrace", at_most=1)
 
 
+@benchmark()
 def watch(settings):
     """a conditional watchpoint"""
     last = settings.rounds * _WRITES

@@ -27,7 +27,8 @@ def native(name, *flags):
 
 def bpf_object(name, scratch):
     output = scratch / Path(name).with_suffix(".o")
-    compile_bpf(PROGRAMS / name, output)
+    if not output.exists():
+        compile_bpf(PROGRAMS / name, output)
     return output
 
 

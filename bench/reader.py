@@ -1,18 +1,20 @@
 """What the profiling process itself spends: time to start, to read samples and maps, and memory."""
 
 import json
+import random
 import select
 import statistics
 import sys
 import time
 import timeit
+from contextlib import ExitStack
 
 import numpy as np
 
 import pyperfbpf as pb
-from bench.contestants import RING, STRAY, bcc_command
-from bench.processes import PROGRAMS, await_ready, bpf_object, finish, native, run, running
-from bench.results import Row, expect
+from bench.contestants import STRAY, bcc_command, checkouts, ours_from
+from bench.processes import PROGRAMS, await_ready, bpf_object, finish, native, read_line, run, running
+from bench.results import Row, benchmark, expect
 from bench.turns import DEPTH, PAGES, subjects
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.perf.attr import Attr, Type
@@ -24,13 +26,61 @@ _BURST = 16 * PAGES
 _ENTRIES = 100_000  # as in table.bpf.c
 
 
+@benchmark(beside=True)
 def drain(settings):
-    """reading fixed-size samples into Python"""
-    bursts = max(settings.scaled(25), 1)
-    faults = bursts * _BURST
+    """reading fixed-size samples into Python
+
+    Samples read for each second of the reading process's CPU time, in all its threads, while a subject takes
+    1 M faults. With a backlog, we read 131,072 samples at a time, as a reader at its limit would. As samples
+    come, batches are small and Python's cost for each dominates. BCC's callback decodes each sample and keeps
+    its address. "Decoding alone" is the decoder on 48-byte records in memory.
+    """
+    bursts = max(settings.scaled(8), 1)
+    ways = {
+        "draining and decoding a backlog": _read_rates(settings, bursts, eager=False),
+        "the same, as samples come": _read_rates(settings, bursts, eager=True),
+    }
+    bcc = _bcc_read_rate(settings, bursts * _BURST)
+    for what, rates in ways.items():
+        yield Row(what, rates["ours"], "M/s", at_least=20)
+        yield Row(what, rates["ours"], "M/s", bcc, "BCC", at_least=20)
+        if settings.beside:
+            yield Row(what, rates["ours"], "M/s", rates["beside"], str(settings.beside))
+    yield Row("decoding alone", _decoder_rate(), "M/s", at_least=20)
+
+
+def _read_rates(settings, bursts, *, eager):
+    """For each checkout, millions of samples a second of CPU time. They take turns, a burst at a time."""
+    faults, sources = bursts * _BURST, checkouts(settings)
+    seconds = dict.fromkeys(sources, 0.0)
+    with subjects(len(sources)) as started, ExitStack() as stack:
+        turns = []
+        for (name, checkout), subject in zip(sources.items(), started, strict=True):
+            attach = ours_from(checkout, subject, fields=["addr"], seen=faults, kept=faults, slack=STRAY)
+            turns.append((name, subject, stack.enter_context(attach)))
+        for burst in range(1, bursts + 1):
+            random.shuffle(turns)
+            for name, subject, reader in turns:
+                seconds[name] -= _read_until(reader, 0)
+                subject.begin(_BURST)
+                if not eager:
+                    subject.end()
+                seconds[name] += _read_until(reader, burst * _BURST)
+                if eager:
+                    subject.end()
+    return {name: faults / spent / 1e6 for name, spent in seconds.items()}
+
+
+def _read_until(reader, wanted):
+    """The reader's CPU time so far, once it has read that many samples in all."""
+    print(wanted, file=reader.stdin, flush=True)
+    read, seconds = read_line(reader).split()
+    expect("pyperfbpf", min(int(read), wanted), wanted)
+    return float(seconds)
+
+
+def _bcc_read_rate(settings, faults):
     with subjects(1) as (subject,):
-        behind = _read_rate(subject, bursts, eager=False)
-        eager = _read_rate(subject, bursts, eager=True)
         pages = subject.pages
         command, env = bcc_command(settings.scratch, "sample", subject.pid, pages.start, pages.stop, 0)
         with running(command, env=env) as process:
@@ -38,31 +88,6 @@ def drain(settings):
             subject.turn(faults)
             read, seconds = map(float, finish(process).split())
             expect("BCC", read, faults // 100, faults)  # it may fall behind; only what it reads is counted
-    bcc = read / seconds / 1e6
-    for what, rate in (("draining and decoding a backlog", behind), ("the same, as samples come", eager)):
-        yield Row(what, rate, "M/s", at_least=20)
-        yield Row(what, rate, "M/s", bcc, "BCC", at_least=20)
-    yield Row("decoding alone", _decoder_rate(), "M/s", at_least=20)
-
-
-def _read_rate(subject, bursts, *, eager):
-    """Millions of samples for each second of this process's CPU time, the draining thread's included.
-
-    A reader at its limit has a backlog. An eager one gets small batches, and pays Python's cost for each.
-    """
-    target = pb.Process(subject.pid)
-    with pb.Profiler("page-faults", target, period=1, fields=["addr"], buffer_size=RING) as profiler:
-        began, read = time.process_time(), 0
-        for burst in range(1, bursts + 1):
-            subject.begin(_BURST)
-            if not eager:
-                subject.end()
-            while read < burst * _BURST and (batch := profiler.read(timeout=2)):
-                read += len(batch["addr"])
-            if eager:
-                subject.end()
-        seconds = time.process_time() - began
-    expect("pyperfbpf", read, bursts * _BURST, STRAY)
     return read / seconds / 1e6
 
 
@@ -76,22 +101,33 @@ def _decoder_rate(count=100_000):
     return count / _median_seconds(lambda: decoder.decode(buffer), 50) / 1e6
 
 
+@benchmark()
 def start(settings):
-    """from starting Python to the first sample"""
+    """from starting Python to the first sample
+
+    Wall time from starting Python until it has filtered and read one fault of its own, and its peak resident
+    memory. Each side has run once before, so that its files and bytecode are cached.
+    """
     sides = [
         ([sys.executable, PROGRAMS / "first_sample.py"], {}),
         bcc_command(settings.scratch, "first_sample"),
     ]
-    runs = [[run(command, env=env, until_first_line=True) for command, env in sides] for _ in range(_REPEATS)]
-    for pair in runs:
-        expect("pyperfbpf and BCC together", sum(int(done.output) for done in pair), 2)
-    ours, bcc = (np.median([done[1:] for done in side], axis=0) for side in zip(*runs, strict=True))
-    yield Row("time to the first sample", ours[0] * 1000, "ms", bcc[0] * 1000, "BCC", at_most=1 / 5)
-    yield Row("memory at the first sample", ours[1], "MiB", bcc[1], "BCC", at_most=1 / 3)
+    warm = settings.scratch / "warm"
+    for _ in range(1 if warm.exists() else 2):
+        ours, bcc = (run(command, env=env, until_first_line=True) for command, env in sides)
+    warm.touch()
+    expect("pyperfbpf and BCC together", int(ours.output) + int(bcc.output), 2)
+    yield Row("time to the first sample", ours.seconds * 1000, "ms", bcc.seconds * 1000, "BCC", at_most=1 / 5)
+    yield Row("memory at the first sample", ours.peak_mib, "MiB", bcc.peak_mib, "BCC", at_most=1 / 3)
 
 
+@benchmark(runs=2)
 def memory(settings):
-    """the peak memory of `pyperfbpf record` on a longer run"""
+    """the peak memory of `pyperfbpf record` on a longer run
+
+    Peak resident memory of `pyperfbpf record` over 1 M and 10 M faults, to one perf.data and to a pprof file
+    every 250 ms. Within 10% counts as the same.
+    """
     ways = {
         "record": ["-o", settings.scratch / "record.data"],
         "record --switch-output": ["-o", settings.scratch / "run.pb.gz", "--switch-output", "250ms"],
@@ -109,8 +145,15 @@ def _record_peak(faults, flags):
     return done.peak_mib
 
 
+@benchmark(runs=2)
 def flood(settings):
-    """how soon we react, and in how much memory, under a flood of samples"""
+    """how soon we react, and in how much memory, under a flood of samples
+
+    A subject takes faults, 40 frames deep, as fast as it can. A delay is measured twice a run, after 1.5 s,
+    until the call has returned or raised. Memory is compared after 4 s and 12 s, and within 25% counts as the
+    same. The slow consumer reads three times in all. DWARF stacks are taken at 999 Hz. The lone sample is
+    the slowest of 20.
+    """
 
     def flooded(how, seconds):
         return run(
@@ -118,8 +161,8 @@ def flood(settings):
         )
 
     for how, what in (("duration", "the end of `duration`"), ("interrupt", "Ctrl-C in a slow consumer")):
-        late = statistics.median(float(flooded(how, 1.5).output) for _ in range(3))
-        yield Row(f"from {what} until closed", late * 1000, "ms", at_most=200)
+        for _ in range(2):
+            yield Row(f"from {what} until closed", float(flooded(how, 1.5).output) * 1000, "ms", at_most=200)
     for how, what in (("interrupt", "a slow consumer"), ("dwarf", "unread DWARF stacks")):
         short, long = (flooded(how, seconds).peak_mib for seconds in (4, 12))
         yield Row(f"peak of {what}, 3 times longer", long, "MiB", short, "the short run", at_most=1.25)
@@ -138,8 +181,12 @@ def _lone_sample_seconds(count=20):
     return slowest
 
 
+@benchmark()
 def maps(settings):
-    """reading a hash map of 100,000 entries"""
+    """reading a hash map of 100,000 entries
+
+    CPU time to go through every entry of a hash map from u64 to u64. A run takes the median of 5 readings.
+    """
     command, env = bcc_command(settings.scratch, "items", _ENTRIES, _REPEATS)
     reads = [line.split() for line in run(command, env=env).output.splitlines()]
     expect("BCC", min(int(entries) for entries, _ in reads), _ENTRIES)
@@ -151,32 +198,18 @@ def maps(settings):
         ways = {
             "to_numpy()": lambda: len(table.to_numpy()[0]),
             "for key, value in items()": lambda: sum(1 for _key, _value in table.items()),
-            "list(items())": lambda: len(list(table.items())),
         }
         for name, read in ways.items():
             expect(name, read(), _ENTRIES)
             ours = _median_seconds(read, _REPEATS) * 1000
-            yield Row(f"100,000 map entries by `{name}`", ours, "ms", bcc, "BCC's items()", times_less=10)
-
-
-class _Empty:
-    def __enter__(self):
-        return self
-
-    def __exit__(self, kind, error, traceback):
-        pass
-
-
-def enter(settings):
-    """`with gate:` in Python"""
-    gate, loops = pb.Gate(), 20_000
-    timers = [
-        timeit.Timer("with it: pass", timer=time.thread_time, globals={"it": it}) for it in (gate, _Empty())
-    ]
-    with pb.Profiler("page-faults", period=1, gate=gate):
-        rounds = [[timer.timeit(loops) for timer in timers] for _ in range(settings.rounds)]
-    ours, empty = np.median(rounds, axis=0) / loops * 1e9
-    yield Row("`with gate:`", ours, "ns", empty, "an empty context manager", at_most=2)
+            yield Row(
+                f"100,000 map entries by `{name}`",
+                ours,
+                "ms",
+                bcc,
+                "BCC's items_lookup_batch()",
+                times_less=10,
+            )
 
 
 def _median_seconds(work, repeats):

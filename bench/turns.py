@@ -63,7 +63,7 @@ def added_costs(contestants, rounds, *, job="faults", depth=1, events=PAGES, clo
     with subjects(len(contestants) + 1, job, depth) as (bare, *others), ExitStack() as stack:
         for attach, subject in zip(contestants.values(), others, strict=True):
             stack.enter_context(attach(subject))
-        order, chance = [bare, *others], random.Random(0)
+        order, chance = [bare, *others], random.Random()
         added = {subject: [] for subject in others}
         for _ in range(rounds):
             chance.shuffle(order)

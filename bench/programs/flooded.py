@@ -18,7 +18,7 @@ with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, te
     target = pb.Process(subject.pid)
     try:
         if how == "interrupt":
-            with pb.Profiler("page-faults", target, period=1, fields=["addr"], stacks=True) as profiler:
+            with pb.Profiler("page-faults", target, period=1, fields=["addr"], stacks="fp") as profiler:
                 due = time.monotonic() + seconds
                 threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
                 for _ in profiler:

@@ -41,13 +41,14 @@ int on_fault(struct bpf_perf_event_data *ctx)
 """
 
 
-def attach(pid, start, end, stacks):
+def attach(pid, start, end, stacks, wakeup_events):
     """(the program, the list that each sample's address is added to)"""
     bpf = BPF(text=SAMPLER, cflags=[f"-DSTART={start}ull", f"-DEND={end}ull", f"-DSTACKS={stacks}", "-w"])
     ring, addresses = bpf["samples"], []
     ring.open_perf_buffer(
         lambda cpu, data, size: addresses.append(ring.event(data).addr),
         page_cnt=2048,
+        wakeup_events=wakeup_events,
         lost_cb=lambda count: None,
     )
     bpf.attach_perf_event(PerfType.SOFTWARE, PerfSWConfig.PAGE_FAULTS, "on_fault", sample_period=1, pid=pid)
@@ -56,7 +57,7 @@ def attach(pid, start, end, stacks):
 
 def sample(pid, start, end, stacks):
     """Reads until stdin ends, then prints the number of samples and the CPU time that they took."""
-    bpf, addresses = attach(pid, start, end, stacks)
+    bpf, addresses = attach(pid, start, end, stacks, wakeup_events=4096)
     print("ready", flush=True)
     began = time.process_time()
     while not select.select([sys.stdin], [], [], 0)[0]:
@@ -68,7 +69,7 @@ def sample(pid, start, end, stacks):
 def first_sample():
     memory = mmap.mmap(-1, mmap.PAGESIZE)
     start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-    bpf, addresses = attach(os.getpid(), start, start + mmap.PAGESIZE, 0)
+    bpf, addresses = attach(os.getpid(), start, start + mmap.PAGESIZE, 0, wakeup_events=1)
     memory[0] = 1
     while not addresses:
         bpf.perf_buffer_poll()
@@ -76,15 +77,15 @@ def first_sample():
 
 
 def items(entries, repeats):
+    """Prints the number of entries and the CPU time, for each time that it goes through the map."""
     bpf = BPF(text=f"BPF_HASH(table, u64, u64, {entries});", cflags=["-w"])
     table = bpf["table"]
     for key in range(entries):
         table[table.Key(key)] = table.Leaf(key)
     for _ in range(repeats):
         began = time.process_time()
-        found = table.items()
-        print(len(found), time.process_time() - began)
-        del found
+        found = sum(1 for _key, _value in table.items_lookup_batch())
+        print(found, time.process_time() - began)
 
 
 {"sample": sample, "first_sample": first_sample, "items": items}[sys.argv[1]](*map(int, sys.argv[2:]))
