@@ -1,10 +1,12 @@
 """Runs the tests marked `kernel` on other kernels.
 
     ./dev matrix                               every row; then rewrites docs/compatibility.md
+    ./dev matrix --resume                      only the tests that failed, are new, or have not run yet
     ./dev matrix 6.1 6.12                      some rows
     ./dev matrix 6.1 -- tests/live -k gate     some tests: the rest goes to pytest
     ./dev matrix 6.1 --run -- uname -a         any command, in the guest's copy of the checkout
 
+Each row's results, and its output if several run at once, are kept in .cache/matrix.
 Kernels are kept in ~/.cache/pyperfbpf/vm. Delete that folder to get Debian's latest.
 """
 
@@ -12,6 +14,7 @@ import argparse
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,15 +23,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support import ROOT
-from tests.vm.harness import page
+from tests.vm.harness import ledger, page
 from tests.vm.harness.cache import SetupError
-from tests.vm.harness.qemu import run_guest
+from tests.vm.harness.qemu import interrupted, run_guest
 from tests.vm.harness.rows import HOST, ROWS
 
-RESULTS = ROOT / ".cache/matrix"
 # Named plugins only: looking for others takes seconds under emulation.
 PYTEST = ["-m", "pytest", "--disable-plugin-autoload", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
 PYTEST += ["-m", "kernel"]
+NO_TESTS = 5  # pytest's exit status when it has nothing to run
 
 
 def parse_arguments(argv):
@@ -37,7 +40,13 @@ def parse_arguments(argv):
         "./dev matrix", epilog=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help=" ".join([*ROWS, HOST]))
-    parser.add_argument("--jobs", type=int, default=1, help="rows to run at once")
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=len(os.sched_getaffinity(0)),
+        help="rows to run at once (one for each CPU)",
+    )
+    parser.add_argument("--resume", action="store_true", help="leave out the tests that have passed")
     parser.add_argument("--run", action="store_true", help="what follows -- is a command, not pytest's")
     options = parser.parse_intermixed_args(argv[:split])
     options.rest = argv[split + 1 :]
@@ -45,8 +54,14 @@ def parse_arguments(argv):
         parser.error(f"there is no row {name}; there are {', '.join([*ROWS, HOST])}")
     if options.jobs < 1 or (options.run and not options.rest):
         parser.error("--jobs is at least 1, and --run needs a command after --")
-    options.rows = list(dict.fromkeys(options.rows)) or [*ROWS, HOST]
+    options.rows = list(dict.fromkeys(options.rows)) or sorted([*ROWS, HOST], key=_shortness)
+    options.jobs = min(options.jobs, len(options.rows))
     return options
+
+
+def _shortness(name):
+    """Long rows start first, so that no CPU idles for long at the end."""
+    return name == "5.10", name == HOST, not name.endswith("arm64")
 
 
 def pytest_command(arguments):
@@ -61,67 +76,72 @@ def pytest_command(arguments):
     return ["python", *PYTEST, "-p", "tests.vm.guest.results", *arguments]
 
 
-def run_row(name, command, output):
-    """The row's exit status, and its results if it got as far as having any."""
+def run_row(name, command, output, options):
+    """Gives the row's exit status. The ledger gets its results, however far it came."""
     with tempfile.TemporaryDirectory(prefix="pyperfbpf-vm-") as temporary:
         results = Path(temporary, "exchange/results.json")
-        if name == HOST:
-            results.parent.mkdir()
-            environment = os.environ | {"PYPERFBPF_RESULTS": str(results)}
-            argv = [sys.executable, *command[1:]] if command[0] == "python" else command
-            status = subprocess.call(argv, cwd=ROOT, env=environment, stdout=output, stderr=output)
-        else:
-            try:
+        results.parent.mkdir()
+        results.touch()
+        results.with_name("done.json").write_text(json.dumps(ledger.passed(name) if options.resume else {}))
+        try:
+            if name == HOST:
+                environment = os.environ | {"PYPERFBPF_RESULTS": str(results)}
+                argv = [sys.executable, *command[1:]] if command[0] == "python" else command
+                status = subprocess.call(argv, cwd=ROOT, env=environment, stdout=output, stderr=output)
+            else:
                 status = run_guest(ROWS[name], command, Path(temporary), output)
-            except SetupError as error:
-                output.write(f"matrix: {error}\n".encode())
-                status = 1
-        return status, json.loads(results.read_text()) if results.exists() else None
+        except SetupError as error:
+            output.write(f"matrix: {error}\n".encode())
+            status = 1
+        ledger.add(name, results.read_text(), whole=not options.rest)
+        if results.with_name("warned").exists():  # any of the tests that passed may have made the kernel warn
+            ledger.forget(name)
+    nothing_left = options.resume and status == NO_TESTS and ledger.passed(name)
+    return 0 if nothing_left else status
 
 
-def keep_results(path, results, *, whole):
-    """A run of some tests brings just their results up to date."""
-    if not whole and path.exists():
-        results["tests"] = json.loads(path.read_text())["tests"] | results["tests"]
-    path.write_text(json.dumps(results))
+def run_and_show(name, command, options):
+    """Runs one row, and gives whether it passed and a line that says how it went."""
+    if interrupted.is_set():
+        return False, f"matrix: {name:<10} did not start"
+    started = time.monotonic()
+    if options.jobs == 1:
+        print(f"matrix: {name}", flush=True)
+        status = run_row(name, command, sys.stdout.buffer, options)
+    else:
+        with open(ledger.FOLDER / f"{name}.log", "wb", buffering=0) as log:
+            status = run_row(name, command, log, options)
+        print(f"matrix: {name}\n{Path(log.name).read_text(errors='replace')}", flush=True)
+    outcome = "passed" if not status else "was interrupted" if interrupted.is_set() else "FAILED"
+    return not status, f"matrix: {name:<10} {outcome} in {time.monotonic() - started:.0f} s"
 
 
 def update_page():
-    """From each row's latest results in this checkout, once every row has some."""
-    paths = {name: RESULTS / f"{name}.json" for name in [*ROWS, HOST]}
-    if all(path.exists() for path in paths.values()):
-        page.write_page({name: json.loads(path.read_text()) for name, path in paths.items()})
+    """From each row's latest results in this checkout, once all of them are complete."""
+    if lacking := [name for name in [*ROWS, HOST] if not ledger.is_complete(name)]:
+        print(
+            f"matrix: {page.PAGE.name} is not rewritten until `./dev matrix --resume {' '.join(lacking)}` has run"
+        )
+    else:
+        page.write_page({name: ledger.read(name) for name in [*ROWS, HOST]})
         print(f"matrix: wrote {page.PAGE.relative_to(ROOT)}")
 
 
 def main():
     options = parse_arguments(sys.argv[1:])
     command = options.rest if options.run else pytest_command(options.rest)
-    RESULTS.mkdir(parents=True, exist_ok=True)
-
-    def run_and_show(name):
-        started = time.monotonic()
-        if options.jobs == 1:
-            print(f"matrix: {name}", flush=True)
-            status, results = run_row(name, command, sys.stdout.buffer)
-        else:
-            with open(RESULTS / f"{name}.log", "wb", buffering=0) as log:
-                status, results = run_row(name, command, log)
-            print(f"matrix: {name}\n{Path(log.name).read_text(errors='replace')}", flush=True)
-        if results:
-            keep_results(RESULTS / f"{name}.json", results, whole=not options.rest)
-        return status, time.monotonic() - started
-
-    if options.jobs == 1:
-        outcomes = list(map(run_and_show, options.rows))
-    else:
-        with ThreadPoolExecutor(options.jobs) as pool:
-            outcomes = list(pool.map(run_and_show, options.rows))
-    for name, (status, seconds) in zip(options.rows, outcomes, strict=True):
-        print(f"matrix: {name:<10} {'FAILED' if status else 'passed'} in {seconds:.0f} s")
+    ledger.FOLDER.mkdir(parents=True, exist_ok=True)
+    if not (options.rest or options.resume):  # or a row that never starts would pass for done
+        for name in options.rows:
+            ledger.forget(name)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: interrupted.set())
+    with ThreadPoolExecutor(options.jobs) as pool:
+        outcomes = list(pool.map(lambda name: run_and_show(name, command, options), options.rows))
+    print(*(line for _, line in outcomes), sep="\n")
     if not options.rest:
         update_page()
-    return int(any(status for status, _ in outcomes))
+    return int(not all(passed for passed, _ in outcomes))
 
 
 if __name__ == "__main__":

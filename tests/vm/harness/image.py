@@ -58,6 +58,9 @@ def _copy_checkout(checkout):
     """With what was built in place, and with bytecode: compiling it is slow under emulation."""
     left_out = shutil.ignore_patterns(".git", ".venv*", ".*cache", "build", "dist", "perf.data*")
     shutil.copytree(ROOT, checkout, symlinks=True, ignore=left_out)
+    # Workloads that the host has compiled already need not be compiled for the guest.
+    if (ROOT / ".cache/workloads").exists():
+        shutil.copytree(ROOT / ".cache/workloads", checkout / ".cache/workloads")
 
 
 def _write_script(path, line):

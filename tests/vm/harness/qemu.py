@@ -4,6 +4,7 @@ import os
 import re
 import select
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -16,11 +17,14 @@ _X86_CPU = "qemu64,vendor=AuthenticAMD,family=25,+ssse3,+sse4.1,+sse4.2,+popcnt,
 _KERNEL_OPTIONS = "quiet loglevel=3 panic=-1 oops=panic mitigations=off ibt=off nowatchdog no_timer_check"
 _KERNEL_OPTIONS += " tsc=reliable init_on_alloc=0"  # for speed under emulation
 
+#: Setting this ends every guest.
+interrupted = threading.Event()
+
 
 def run_guest(row, command, folder, output, *, silence=SILENCE):
     """The exit status of `command` in the guest. It leaves its results in `folder`/exchange."""
     exchange = folder / "exchange"
-    exchange.mkdir()
+    exchange.mkdir(exist_ok=True)
     image.write_initramfs(row, command, folder / "initramfs")
     sysroot = arm64.sysroot() if row.arch == "arm64" else None
     argv = _command_line(row, folder / "initramfs", exchange)
@@ -43,6 +47,8 @@ def attend(console, output, silence, serve):
     """Copies the console until it closes (True) or hangs (False)."""
     heard = time.monotonic()
     while time.monotonic() - heard < silence:
+        if interrupted.is_set():
+            return True
         serve()
         if select.select([console], [], [], 0.05)[0]:
             text = os.read(console, 65536)
