@@ -208,7 +208,7 @@ def maps(settings):
                 "ms",
                 bcc,
                 "BCC's items_lookup_batch()",
-                times_less=10,
+                at_most=0.1,
             )
 
 

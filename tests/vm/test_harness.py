@@ -1,11 +1,12 @@
 """The parts of the harness that decide what is reported."""
 
 import io
+import json
 import os
 import subprocess
 import sys
 
-from tests.vm.harness import page, qemu
+from tests.vm.harness import ledger, page, qemu
 
 
 def test_a_silent_guest_is_given_up_on():
@@ -39,3 +40,19 @@ def test_an_unknown_row_lists_the_rows():
     done = subprocess.run([sys.executable, "-m", "tests.vm", "4.19"], capture_output=True, text=True)
     assert done.returncode == 2
     assert "6.12-arm64" in done.stderr
+
+
+def test_runs_that_are_cut_short_add_up(tmp_path, monkeypatch):
+    def add(*lines, whole):
+        ledger.add("row", "".join(json.dumps(line) + "\n" for line in lines) + '{"tests": {"c', whole=whole)
+
+    monkeypatch.setattr(ledger, "FOLDER", tmp_path)
+    end = {"features": {}}
+    add({"release": "6.1", "tests": {"gone": "passed"}}, end, whole=False)
+    assert not ledger.is_complete("row")
+    listed = {"release": "6.1", "tests": dict.fromkeys("abc", "not run")}
+    add(listed, {"tests": {"a": "refused"}}, {"tests": {"b": "failed"}}, whole=True)
+    assert ledger.passed("row") == {"a": "refused"} and not ledger.is_complete("row")
+    add({"release": "6.1", "tests": {"c": "not run"}}, {"tests": {"c": "passed"}}, end, whole=False)
+    assert ledger.read("row")["tests"] == {"a": "refused", "b": "failed", "c": "passed"}
+    assert ledger.is_complete("row")
