@@ -23,9 +23,9 @@ ROUNDS = 60
 
 
 def main():
-    for module in pkgutil.iter_modules(bench.__path__):
-        if module.name != "__main__":
-            importlib.import_module(f"bench.{module.name}")
+    found = [module.name for module in pkgutil.iter_modules(bench.__path__) if module.name != "__main__"]
+    for name in ["overhead", "reader", *found]:  # the quick ones, and those in the README, come first
+        importlib.import_module(f"bench.{name}")
     arguments = _arguments()
     publishing = not (arguments.runs or arguments.rounds or arguments.scale or arguments.beside)
     table, failed = [], False

@@ -49,6 +49,7 @@ def pytest_collection():
         return (yield)
     finally:
         sys.dont_write_bytecode = before
+        gc.freeze()  # what has been imported stays, so the collector need not go over it again and again
 
 
 def pytest_addoption(parser):

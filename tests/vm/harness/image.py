@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 from tests.support import ROOT
@@ -37,10 +38,11 @@ def write_initramfs(row, command, path):
         (root / name).symlink_to(f"usr/{name}")
     (boot / "shares").write_text("".join(f"share{i} {folder}\n" for i, folder in enumerate(shares(row))))
 
-    python, system = sys.executable, Path("/")
     if row.arch == "arm64":
         python, system = arm64.PYTHON, arm64.sysroot()
         arm64.build_extension(checkout)
+    else:
+        python, system = _quickest_python(root), Path("/")
     shutil.copy(system / "bin/busybox", boot)
     _write_script(boot / "bin/python", f'exec {shlex.quote(python)} "$@"')
     for tool in compilers.TOOLS:
@@ -52,6 +54,23 @@ def write_initramfs(row, command, path):
     job = shlex.join(["/boot/busybox", "env", "-i", *_environment(row), *command])
     _write_script(boot / "job", f"cd {shlex.quote(str(ROOT))} && exec {job}")
     run("sh", "-c", 'find . | cpio --quiet -o -H newc -R 0:0 >"$0"', path, cwd=root)
+
+
+def _quickest_python(root):
+    """The guest's path of Debian's build of this Python version, with our packages; failing that, of ours.
+
+    Debian's has libpython linked in. A Python that calls into a shared libpython makes far more indirect
+    jumps, which are what QEMU emulates most slowly.
+    """
+    debian = Path(f"/usr/bin/python{sysconfig.get_config_var('LDVERSION')}")
+    if not debian.exists():
+        return sys.executable
+    venv = root / "boot/venv"
+    (venv / "bin").mkdir(parents=True)
+    (venv / "pyvenv.cfg").write_text("home = /usr/bin\ninclude-system-site-packages = false\n")
+    (venv / "bin/python").symlink_to(debian)
+    (venv / "lib").symlink_to(Path(sys.prefix, "lib"))
+    return "/boot/venv/bin/python"
 
 
 def _copy_checkout(checkout):
