@@ -30,6 +30,7 @@ struct ring {
 	size_t mapped;
 	int fd;
 	struct queue *queue;
+	bool takes_samples; /* and nothing else; or else everything but samples */
 };
 
 /* Mapped, not malloc'ed, so that it grows without a copy and is not inherited by a fork. */
@@ -110,13 +111,12 @@ static size_t run_length(const char *ring, size_t ring_size, uint64_t tail, uint
 	return count;
 }
 
-static void empty_ring(struct ppb_drain *drain, const struct ring *ring)
+static void empty_ring(const struct ring *ring)
 {
 	const char *data = (char *)ring->page + ring->page->data_offset;
 	size_t size = ring->page->data_size;
 	uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE), tail = ring->page->data_tail;
 	struct ppb_drain_counts *counts = &ring->queue->counts;
-	bool is_sideband = ring->queue == drain->queues;
 
 	while (tail < head) {
 		size_t offset = tail & (size - 1), count = run_length(data, size, tail, head);
@@ -126,7 +126,7 @@ static void empty_ring(struct ppb_drain *drain, const struct ring *ring)
 			counts->throttled += count;
 		} else if (header->type == PERF_RECORD_UNTHROTTLE || header->type == PERF_RECORD_LOST) {
 			/* A LOST record only comes with the next record that fits, so losses are counted elsewhere. */
-		} else if (is_sideband != (header->type == PERF_RECORD_SAMPLE)) {
+		} else if (ring->takes_samples == (header->type == PERF_RECORD_SAMPLE)) {
 			size_t queued = enqueue(ring->queue, data, size, offset, header->size, count);
 
 			counts->queued += queued;
@@ -173,7 +173,7 @@ static void empty_rings(struct ppb_drain *drain)
 	for (int is_sideband = 0; is_sideband <= 1; is_sideband++)
 		for (size_t i = 0; i < drain->ring_count; i++)
 			if ((drain->rings[i].queue == drain->queues) == is_sideband)
-				empty_ring(drain, &drain->rings[i]);
+				empty_ring(&drain->rings[i]);
 }
 
 static void *run(void *argument)
@@ -303,7 +303,8 @@ void ppb_drain_ring_for(struct ppb_drain *drain, const uint64_t *word)
 
 int ppb_drain_add_ring(struct ppb_drain *drain, int fd, size_t size, int queue)
 {
-	struct ring ring = { .mapped = size + getpagesize(), .fd = fd, .queue = drain->queues + queue }, *rings;
+	struct ring ring = { .mapped = size + getpagesize(), .fd = fd, .queue = drain->queues + MAX(queue, 0),
+			     .takes_samples = queue != 0 }, *rings;
 	int error;
 
 	ring.page = mmap(NULL, ring.mapped, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);

@@ -72,6 +72,6 @@ struct ppb_cpu {
 	unsigned long long chain[PPB_STACK_WORDS];
 	struct ppb_walk walk;
 	/* What follows is large, and an instruction can reach only the first 32 KiB of a struct directly. */
-	unsigned long long payload[6400]; /* on its way to the ring, or the key of a count */
+	unsigned long long payload[8000]; /* on its way to the ring, or the key of a count */
 	unsigned long long stack_pointers[PPB_STACK_WORDS]; /* of each user frame, by its index in `chain` */
 };

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import sys
+from pathlib import Path
 
 import click
 
 import pyperfbpf as pb
-from pyperfbpf.cli.render import print_tables
-from pyperfbpf.cli.tables import tabulate
-from pyperfbpf.cli.terminal import account
+from pyperfbpf.cli.terminal import account, headed
 from pyperfbpf.errors import printable
 from pyperfbpf.formats.atomic import check_writable
 from pyperfbpf.formats.export import check_suffix
 
 _WHERE = "addr in mapping('[heap]')"
-_RING = 32 << 20  # each sample carries a copy of the stack, and faults come in bursts
 
-_JOB = r"""
-import json, pathlib, pickle, re, zlib
-sources = [file.read_bytes() for file in sorted(pathlib.Path(json.__file__).parents[1].glob("*.py"))[:40]]
-words = [re.findall(r"\w+", source.decode("latin-1")) for source in sources]
-index = [dict.fromkeys(zip(part, part[1:])) for part in words]
-stored = [(json.dumps(part), pickle.dumps(part)) for part in words]
-packed = [zlib.compress(source) for source in sources]
-"""
+_JOB = str(Path(__file__).with_name("demo_job.py"))
+_ROWS = 5
 
 
 @click.command()
@@ -37,18 +30,33 @@ def demo(output: str) -> int:
     click.echo("Who makes Python's heap grow? It indexes the words of its own library, under:\n")
     click.secho(
         f'    pb.record("page-faults", pb.Command(["python", ...]), period=1,\n'
-        f'              where="{_WHERE}", fields=["addr"], stacks="dwarf")\n',
+        f'              where="{_WHERE}", fields=["addr"], stacks="mixed")\n',
         fg="cyan",
     )
-    python = pb.Command([sys.executable, "-I", "-c", _JOB])
-    recording = pb.record(
-        "page-faults", python, period=1, where=_WHERE, fields=["addr"], stacks="dwarf", buffer_size=_RING
-    )
+    python = pb.Command([sys.executable, "-I", _JOB])
+    recording = pb.record("page-faults", python, period=1, where=_WHERE, fields=["addr"], stacks="mixed")
     if recording.returncode:
         raise pb.Error(f"the demo's Python job failed, with exit status {recording.returncode}.")
     click.echo("The kernel judged every fault, and took a stack only for those that it kept:\n")
     click.echo(account(recording.stats) + "\n")
-    print_tables(tabulate(recording, ["symbol"], 8), counted=False, more="the page has them all")
+    click.echo(_lines(recording))
     recording.save(output)
     click.echo(f"\nOpen the flame graph and the heat map: {printable(os.path.abspath(output))}")
     return 0
+
+
+def _lines(recording: pb.Recording) -> str:
+    """The lines of Python that faulted most, each with its source."""
+    rows = []
+    for place, count in recording.top("line", _ROWS):
+        file, _, line = place.rpartition(":")
+        source = linecache.getline(file, int(line)).strip() if file else ""
+        rows.append(
+            (
+                f"{count / len(recording):.0%}",
+                f"{count:,}",
+                printable(os.path.basename(place)),
+                printable(source),
+            )
+        )
+    return headed([("share", "pages", "line", ""), *rows], ">><<")

@@ -25,6 +25,7 @@ from pyperfbpf.formats.export import PERF_DATA, check_suffix, is_export
 from pyperfbpf.perf.cpus import parse_cpus
 from pyperfbpf.perf.events import parse_event
 from pyperfbpf.rotation import Rotation
+from pyperfbpf.symbols.runtimes.cpython.binaries import interpreters
 
 _GRACE_SECONDS = 3
 _POSITIVE = click.IntRange(1)
@@ -49,8 +50,8 @@ _POSITIVE = click.IntRange(1)
 @click.option("-g", "stacks", is_flag=True, help="Record whole stacks. They need no frame pointers.")
 @click.option(
     "--call-graph",
-    type=click.Choice(["auto", "fp", "dwarf"], False),
-    help="auto is -g. fp follows frame pointers, and dwarf copies the stack.",
+    type=click.Choice(["auto", "fp", "dwarf", "python", "mixed"], False),
+    help="auto is -g. fp follows frame pointers, and dwarf copies the stack. python and mixed show Python's frames.",
 )
 @click.option("--inside", metavar="FUNC", help="Sample a thread only while it is in this function.")
 @click.option(
@@ -149,6 +150,14 @@ def record(
 
         say(f"{printable(event)}\n{account(profiler.stats)}")
         recording = profiler.recording()
+        if (
+            sampling["stacks"]
+            and not sampling["call_graph"]
+            and any(interpreters(recording._history).values())
+        ):
+            say(
+                "These stacks show Python's interpreter. For its functions and lines, use --call-graph mixed."
+            )
         if rotation:
             output = rotation.latest
             say(f"wrote {plural(rotation.files, 'file')}, the last being {printable(output)}")

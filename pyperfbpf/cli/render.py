@@ -42,7 +42,7 @@ def _symbols(table: Table) -> str:
         (f"{row['share']:.2%}", f"{row['total_share']:.2%}", f"{row['samples']:,}", row["module"], row["key"])
         for row in table.rows
     ]
-    return headed([("self", "total", "samples", "module", "symbol"), *rows], ">>><<")
+    return headed([("self", "total", "samples", "module", table.by[0].lower()), *rows], ">>><<")
 
 
 def _keys(table: Table, counted: bool) -> str:

@@ -25,7 +25,10 @@ _MOST_SHOWN = 400  # characters of a filter
 @click.argument("file", default="perf.data")
 @filter_options
 @click.option(
-    "--by", metavar="KEY", multiple=True, help="symbol, module, a field or an expression; or several."
+    "--by",
+    metavar="KEY",
+    multiple=True,
+    help="symbol, module, function, line, a field or an expression; or several.",
 )
 @click.option("--children", is_flag=True, help="Order symbols by total share instead of their own.")
 @click.option(

@@ -14,8 +14,9 @@ from pyperfbpf.formats.keys import OVERFLOW, are_counts, combine, count_keys, to
 from pyperfbpf.formats.profile import by_event, frame_name, summarise, weigh
 from pyperfbpf.samples.columns import Column
 from pyperfbpf.samples.offline import refusal
-from pyperfbpf.samples.ranking import group, group_by_name
+from pyperfbpf.samples.ranking import NAMES, group, group_by_name
 from pyperfbpf.samples.samples import Samples
+from pyperfbpf.symbols.stacks.python import python_alone
 
 PERCENTILES = (50, 90, 99)
 
@@ -44,6 +45,9 @@ def tabulate(samples: Samples, by: Sequence[str], most: int | None, *, children:
         for keys in [by] if by else _usual_keys(part):
             if [key.lower() for key in keys] == ["symbol"]:
                 rows, size = _by_symbol(part, most, children)
+            elif [key.lower() for key in keys] == ["function"]:
+                functions = Samples(python_alone(part._store), part.columns, part._history)
+                rows, size = _by_symbol(functions, most, children)
             else:
                 rows, size = _by_keys(part, keys, most)
             tables.append(
@@ -109,7 +113,7 @@ def _by_keys(samples: Samples, keys: Sequence[str], most: int | None) -> tuple[l
 
 
 def _group(samples: Samples, key: str) -> tuple[Array, Array]:
-    if key.lower() in ("symbol", "module"):
+    if key.lower() in NAMES:
         return group_by_name(samples._store, samples._history, key.lower())
     values, index = group(samples._column(key, expression=True))
     if key.lower() == "stack":  # stacks that differ only in their addresses are one row

@@ -32,7 +32,10 @@ _VERBS = {"w": "wrote", "rw": "read or wrote", "x": "executed"}
 @click.option("--stop", is_flag=True, help="Leave the process stopped at the first match, for a debugger.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="End after this many matches.")
 @click.option(
-    "--call-graph", type=click.Choice(["auto", "fp", "dwarf"], False), default="auto", help="[default: auto]"
+    "--call-graph",
+    type=click.Choice(["auto", "fp", "dwarf", "python", "mixed"], False),
+    default="auto",
+    help="[default: auto]",
 )
 @click.option("-p", "--pid", type=click.IntRange(1), metavar="PID", help="Watch a running process.")
 @click.argument("command", nargs=-1)

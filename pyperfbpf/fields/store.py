@@ -75,7 +75,8 @@ class Store:
     uint16    weight2 weight3; misc (the record header's); event (an index into `events`, if several)
     S16       comm
     Ragged    raw (uint8), branches (BRANCH), callchain (uint64, with perf's context markers),
-              user_regs (uint64: the ABI word, then the attribute's sample_regs_user), user_stack (uint8)
+              user_regs (uint64: the ABI word, then the attribute's sample_regs_user), user_stack (uint8),
+              python_stack (uint64, as csrc/python_stacks.h describes)
 
     `absent[name]` marks the samples that did not carry an array at all. A field's own rule for being
     missing, such as a weight of 0, applies on top when it is read.

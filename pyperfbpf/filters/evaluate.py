@@ -13,6 +13,7 @@ from pyperfbpf.fields.read import absent, either, read_field, times_of
 from pyperfbpf.fields.store import Array, Mask, Store
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.build import OPERATORS
+from pyperfbpf.filters.python import has_python
 from pyperfbpf.filters.regions import Regions, Verdict
 from pyperfbpf.symbols.history.history import History
 
@@ -81,7 +82,8 @@ def _chunks(root: tree.Node, store: Store, history: History) -> Iterator[tuple[s
 
 def _is_dear(root: tree.Node) -> bool:
     """Says whether a term is expensive, because it has to look up names or search stacks."""
-    return any(isinstance(n, tree.Symbols | tree.Mappings | tree.Has | tree.CommIn) for n in tree.walk(root))
+    dear = tree.Symbols | tree.Mappings | tree.Has | tree.HasPython | tree.CommIn
+    return any(isinstance(node, dear) for node in tree.walk(root))
 
 
 class _Chunk:
@@ -125,6 +127,8 @@ class _Chunk:
             return Verdict.unless(inside.true, either(inside.unknown, unknown))
         if isinstance(node, tree.Has):
             return self._regions.has(node, self._store)
+        if isinstance(node, tree.HasPython):
+            return has_python(node.code, self._store, self._regions.history)
         if isinstance(node, tree.CommIn):
             names, missing = read_comm(self._store, self._regions.history)
             return Verdict.unless(np.isin(names, np.array(list(node.names), "S16")), missing)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from pyperfbpf.filters import build, scope, syntax, tree
 from pyperfbpf.filters.params import too_many_members
@@ -13,6 +13,7 @@ from pyperfbpf.filters.tree import Condition, Const
 from pyperfbpf.filters.values import Values, stray_string
 
 _Item = Syntax | int | str | range
+_Named = TypeVar("_Named", tree.Symbols, tree.Mappings, tree.PythonCodes)
 
 
 class Members:
@@ -38,7 +39,7 @@ class Members:
             found = (i for i, text in enumerate(self._scope.texts[column]) if text in wanted)
             return tree.Member(tree.Read(column), build.ranges((i, i + 1) for i in found))
         value, compare = self._values.lower(left), self._values.compare
-        regions, computed = self._regions(left, right)
+        regions, computed = self._regions(left, right, self._items(right, self._values.may_be_address(left)))
         terms: list[Condition] = [tree.Member(value, region) for region in regions]
         # One term past the limit is enough to make the later check on size refuse the filter.
         for member in computed[: MAX_TERMS + 1]:
@@ -55,10 +56,20 @@ class Members:
             cure = "For a single value, write `in`."
             raise Fault(left.span, "only `stack`, `branch.from` and `branch.to` can come before `has`", cure)
         scope.require(self._scope, scope.SEQUENCES[sequence], left.span)
-        regions, computed = self._regions(syntax.Name(left.span, "ip"), right)
-        if computed:
-            raise Fault(computed[0].span, "what follows `has` must be the same for every sample")
-        return build.join(tree.Or, (tree.Has(sequence, region) for region in regions))
+        _expect_region(right)
+        terms: list[Condition] = []
+        others = []
+        for item, source in self._items(right, addresses=True):
+            if sequence == "stack" and isinstance(item, syntax.Call) and item.function.name == "python":
+                terms.append(tree.HasPython(self._named(item, tree.PythonCodes, 2)))
+            else:
+                others.append((item, source))
+        if others or not terms:
+            regions, computed = self._regions(syntax.Name(left.span, "ip"), right, others)
+            if computed:
+                raise Fault(computed[0].span, "what follows `has` must be the same for every sample")
+            terms += (tree.Has(sequence, region) for region in regions)
+        return build.join(tree.Or, terms)
 
     def _items(self, node: Syntax, addresses: bool = False) -> Iterator[tuple[_Item, Syntax]]:
         """Each member of what follows `in` or `has`, and the node that it came from."""
@@ -82,14 +93,16 @@ class Members:
                 raise _needs_string(subject, source)
             yield item, source
 
-    def _regions(self, left: Syntax, node: Syntax) -> tuple[list[tree.Region], list[Syntax]]:
-        """The regions in what follows `in` or `has`, and the members that differ from sample to sample."""
+    def _regions(
+        self, left: Syntax, node: Syntax, items: Iterable[tuple[_Item, Syntax]]
+    ) -> tuple[list[tree.Region], list[Syntax]]:
+        """The regions among the `items` of a set, and the members that differ from sample to sample."""
         _expect_region(node)
         subject, signed = self._values.name(left), is_signed(left)
         intervals: list[tuple[int, int]] = []
         regions: list[tree.Region] = []
         computed: list[Syntax] = []
-        for item, source in self._items(node, self._values.may_be_address(left)):
+        for item, source in items:
             if isinstance(item, str):
                 if subject != "cgroup":
                     raise stray_string(source.span)
@@ -115,8 +128,10 @@ class Members:
         """Returns what one member of a set stands for, or None if that differs from sample to sample."""
         if isinstance(item, int | range):
             return item
-        if isinstance(item, syntax.Call) and item.function.name in ("symbol", "mapping"):
-            return self._named_region(item)
+        if isinstance(item, syntax.Call) and item.function.name == "symbol":
+            return self._named(item, tree.Symbols, 2)
+        if isinstance(item, syntax.Call) and item.function.name == "mapping":
+            return self._named(item, tree.Mappings, 1)
         if not isinstance(item, syntax.Interval):
             return self._number(item, subject, signed)
         if len(item.operands) > 2:
@@ -134,8 +149,8 @@ class Members:
             return None
         return build.as_signed(value.value) if signed or self._values.is_negative(node) else value.value
 
-    def _named_region(self, node: syntax.Call) -> tree.Symbols | tree.Mappings:
-        kind, most = (tree.Symbols, 2) if node.function.name == "symbol" else (tree.Mappings, 1)
+    def _named(self, node: syntax.Call, kind: type[_Named], most: int) -> _Named:
+        """What a function names by up to `most` strings."""
         if not 1 <= len(node.arguments) <= most:
             raise scope.misused(node.function, self._scope)
         strings = []
@@ -144,7 +159,7 @@ class Members:
             if not string or "\0" in string:
                 raise _needs_string(f"{node.function.name}()", argument)
             strings.append(string)
-        region: tree.Symbols | tree.Mappings = kind(*strings)
+        region = kind(*strings)
         scope.require_region(self._scope, region, node.span)
         return region
 

@@ -90,9 +90,9 @@ class Regions:
         for rows in ragged.slices(sequences, _ITEMS):
             addresses, unknown[rows] = addresses_of(ragged.flatten(sequences[rows]))
             inside = self.contains(region, addresses.data, store.take(rows), addresses.lengths)
-            found[rows] = _count(inside.true, addresses) > 0
+            found[rows] = count_marked(inside.true, addresses) > 0
             if inside.unknown is not None:
-                unknown[rows] |= _count(inside.unknown, addresses) > 0
+                unknown[rows] |= count_marked(inside.unknown, addresses) > 0
         return found, unknown & ~found
 
     def _in_ranges(self, region: tree.Ranges, values: Array) -> Mask:
@@ -101,7 +101,7 @@ class Regions:
         return self._bounds[id(region)].contain(values)
 
 
-def _count(marks: Mask, rows: Ragged) -> Array:
+def count_marked(marks: Mask, rows: Ragged) -> Array:
     """The marked items in each row, of rows that lie end to end."""
     before = np.concatenate(([0], np.cumsum(marks)))
     counts: Array = before[rows.starts + rows.lengths] - before[rows.starts]
@@ -120,6 +120,6 @@ def _call_sites(limit: int, stacks: Ragged) -> tuple[Ragged, Mask]:
     is_frame = stacks.data < chains.FIRST_MARKER
     is_return = np.roll(is_frame, 1)
     is_return[stacks.starts[stacks.lengths > 0]] = False
-    lengths = _count(is_frame, stacks)
+    lengths = count_marked(is_frame, stacks)
     sites = Ragged.packed((stacks.data - is_return)[is_frame], lengths)
     return sites, chains.marked_truncated(stacks) | (lengths == 0) | (lengths >= limit)

@@ -13,7 +13,7 @@ from pyperfbpf.fields.data_src import CONSTANTS
 from pyperfbpf.fields.table import REGISTERS, spellings
 from pyperfbpf.filters.source import Fault, Span, quoted, shortened
 from pyperfbpf.filters.syntax import Name, String, Syntax
-from pyperfbpf.filters.tree import Mappings, Symbols
+from pyperfbpf.filters.tree import Named
 
 _SPACES: tuple[Literal["raw", "mem"], ...] = ("raw", "mem")
 LOADS = {f"{space}.u{bits}": (space, bits // 8) for space in _SPACES for bits in (8, 16, 32, 64)}
@@ -25,6 +25,7 @@ _USAGE = {
     "signed": "signed(value) < -1",
     "symbol": "ip in symbol('parse_*')",
     "mapping": "addr in mapping('[heap]')",
+    "python": "stack has python('Handler.*')",
     "comm": "comm == 'worker'",
     "event": "event == 'cycles'",
     "raw": "raw.u32(0) == 1",
@@ -48,7 +49,7 @@ class Scope:
     #: Whether a buffer of this process means anything in the samples.
     own_memory: bool
     #: Raises Error for a name that can match nothing.
-    region: Callable[[Symbols | Mappings], None] = lambda region: None
+    region: Callable[[Named], None] = lambda region: None
     #: The width of `value`: its watchpoint's.
     value_bits: int = 64
     #: Offline only: the names of the events, and of the numeric columns that are no fields, such as expressions.
@@ -71,7 +72,7 @@ def require(scope: Scope, name: str, span: Span) -> None:
         raise Fault.saying(span, reason)
 
 
-def require_region(scope: Scope, region: Symbols | Mappings, span: Span) -> None:
+def require_region(scope: Scope, region: Named, span: Span) -> None:
     try:
         scope.region(region)
     except Error as error:

@@ -91,6 +91,14 @@ class Mappings:
 
 
 @dataclass(frozen=True)
+class PythonCodes:
+    """The code objects whose qualified name matches `glob`, and whose file matches `file`."""
+
+    glob: str
+    file: str | None = None
+
+
+@dataclass(frozen=True)
 class Compare:
     """Compares two values, as unsigned numbers unless `signed` is set."""
 
@@ -114,6 +122,13 @@ class Has:
 
     sequence: Literal["stack", "branch.from", "branch.to"]
     region: Region
+
+
+@dataclass(frozen=True)
+class HasPython:
+    """A frame of the thread's Python stack is running one of these code objects."""
+
+    code: PythonCodes
 
 
 @dataclass(frozen=True)
@@ -146,7 +161,8 @@ class Or:
 
 Value = Const | Read | Load | Binary | Log2 | Extend | Truth
 Region = Ranges | Symbols | Mappings
-Condition = Compare | Member | Has | CommIn | Not | And | Or
+Named = Symbols | Mappings | PythonCodes
+Condition = Compare | Member | Has | HasPython | CommIn | Not | And | Or
 Node = Value | Region | Condition
 
 

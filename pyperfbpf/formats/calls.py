@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from pyperfbpf.errors import printable
 from pyperfbpf.fields.ragged import flatten, slices
 from pyperfbpf.fields.store import Array, Ragged
 from pyperfbpf.formats.keys import totals
@@ -21,7 +22,7 @@ class Function(NamedTuple):
 
     name: str
     module: str
-    kind: Literal["user", "kernel", "label"]
+    kind: Literal["user", "kernel", "python", "label"]
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,15 @@ class Tree:
 
 
 def _function_of(frame: Frame) -> Function:
+    if frame.kind == "python":
+        return Function(frame_name(frame), _source_name(frame.file or ""), "python")
     in_kernel = frame.module and frame.address >> 63
     return Function(frame_name(frame), module_name(frame), "kernel" if in_kernel else "user")
+
+
+def _source_name(path: str) -> str:
+    """What tells a Python function from its namesakes: its file's name, with the package's if that is __init__.py."""
+    return printable("/".join(path.split("/")[-1 - path.endswith("/__init__.py") :]))
 
 
 def call_paths(profile: Profile) -> Calls:

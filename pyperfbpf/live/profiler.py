@@ -53,7 +53,8 @@ class Profiler:
     period, frequency   one sample every so many events, or so many a second (999 by default)
     where, params       the filter, and values for its $names
     fields              columns beyond ip, pid, tid, time, cpu and period: fields or expressions
-    stacks              True for whole stacks; "fp" to follow frame pointers; "dwarf" to unwind a copy later
+    stacks              True for whole stacks; "fp" to follow frame pointers; "dwarf" to unwind a copy later;
+                        "python" for Python's frames, or "mixed" for those among the native ones
     gate                sample only while this Gate is open
     program             a BPF program that has the last word on what `where` keeps
     count_by            count in the kernel by these expressions, "comm" or "stack", instead of delivering

@@ -18,6 +18,7 @@ from pyperfbpf.live.runtime.caveats import caveats
 from pyperfbpf.live.runtime.collector import Batch, Collector
 from pyperfbpf.live.runtime.descriptors import make_room
 from pyperfbpf.live.runtime.dispatcher import Dispatcher
+from pyperfbpf.live.runtime.interpreters import Interpreters
 from pyperfbpf.live.runtime.pump import Pump
 from pyperfbpf.live.runtime.rings import open_rings
 from pyperfbpf.live.runtime.sampler import Sampler, blank_store
@@ -135,8 +136,11 @@ class Session:
         """Opens all that depends on the samplers' plans, or leaves none of it open."""
         subject = self._subject
         with ExitStack() as stack:
+            self._interpreters = Interpreters(stack, cpus)
             dispatchers = [self._load(stack, plan, cpus) for plan in plans]
             spare, *rings = open_rings(stack, self.drain, plans, cpus, self._plan.buffer_size)
+            if len(rings) > len(plans):
+                self._interpreters.send_names_to(rings.pop())
             self.samplers = [
                 Sampler(stack, plan, dispatcher, own, spare, address)
                 for plan, dispatcher, own, address in zip(plans, dispatchers, rings, addresses, strict=True)
@@ -144,7 +148,9 @@ class Session:
             if plans[0].limit:
                 self.drain.end_at(dispatchers[0].control, plans[0].limit)
             strangers = subject.whole_machine and not threads.in_first_pid_namespace()
-            self.collector = Collector(self.drain, self._plan, self.samplers, strangers=strangers)
+            self.collector = Collector(
+                self.drain, self._plan, self.samplers, self._interpreters, strangers=strangers
+            )
             self.collector.listeners.append(self._unwinding.remember)
             remember = self.collector.remember
             if any(not plan.described.flags & Flag.EXCLUDE_KERNEL for plan in plans):
@@ -163,7 +169,13 @@ class Session:
         own_threads = [self.drain.tid, *([self._pump.tid] if self._pump else [])]
         ignored = own_threads if stands_in or self._subject.whole_machine else ()
         dispatcher = Dispatcher(
-            stack, plan, cpus, self._unwinding, ignored, (stands_in and self._subject.tid) or 0
+            stack,
+            plan,
+            cpus,
+            self._unwinding,
+            self._interpreters,
+            ignored,
+            (stands_in and self._subject.tid) or 0,
         )
         dispatcher.install(plan.where.tree, plan.checker.symbols)
         return dispatcher
@@ -204,7 +216,7 @@ class Session:
         return add_up([sampler.stats(own, queue, running=self.running) for sampler, own, queue in each])
 
     def counts(self) -> Store | None:
-        return self.samplers[0].counts()
+        return self.collector.counts(self.samplers[0])
 
     def take(self) -> Batch:
         """With an output file, the samples go there and the batch is empty."""

@@ -11,6 +11,8 @@ from pyperfbpf._native import ffi, lib
 
 THREAD_NAME = "ppb-drain"
 QUEUE_BYTES = 64 << 20
+#: In place of a queue: the ring holds samples, which are to join the side-band records.
+SIDEBAND_SAMPLES = -1
 
 _LONGEST_HANDLER_SECONDS = 0.02
 

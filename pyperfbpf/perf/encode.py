@@ -25,7 +25,7 @@ from pyperfbpf.perf.decode_sideband import (
 )
 from pyperfbpf.perf.layout import RAGGED, Steps, dtype_of
 from pyperfbpf.perf.pointers import bytes_of, pointer
-from pyperfbpf.perf.sideband import CgroupName, Comm, Fork, Mmap, Sideband
+from pyperfbpf.perf.sideband import CgroupName, Comm, Fork, Mmap, PythonCode, Sideband
 
 _PATH_MAX = 4096
 _BUILD_ID_MAX = 20
@@ -80,6 +80,7 @@ def trailer(attr: Attr, event_id: int, pid: int = 0, tid: int = 0, time: int = 0
 
 
 def encode_sideband(item: Sideband, attr: Attr, event_id: int) -> bytes:
+    assert not isinstance(item, PythonCode), "perf has no record for it"
     if isinstance(item, CgroupName):
         body = struct.pack("<Q", item.id) + padded(item.path)
         return record(Record.CGROUP, 0, body + trailer(attr, event_id, time=item.time))

@@ -63,6 +63,7 @@ RAGGED: dict[str, np.dtype[Any]] = {
     "raw": np.dtype("u1"),
     "branches": BRANCH,
     "callchain": np.dtype("u8"),
+    "python_stack": np.dtype("u8"),
     "user_regs": np.dtype("u8"),
     "user_stack": np.dtype("u1"),
     "stack_copy": np.dtype("u1"),

@@ -63,4 +63,16 @@ class CgroupName(NamedTuple):
     path: str
 
 
-Sideband = Mmap | Comm | Fork | Exit | CgroupName
+class PythonCode(NamedTuple):
+    """A code object of CPython. The kernel side sends these; `hash` is of all that follows it."""
+
+    time: int
+    hash: int
+    name: str
+    file: str
+    first_line: int
+    minor: int  # of the version of Python, on which the form of `lines` depends
+    lines: bytes
+
+
+Sideband = Mmap | Comm | Fork | Exit | CgroupName | PythonCode

@@ -45,8 +45,8 @@ def batches(table: Table, names: Iterable[str]) -> Iterator[Any]:
     """
     converter = _Converter(table)
     sources = {printable(name): converter.source(name) for name in names}
-    chains = table.store.arrays.get("callchain")
-    frames = table.store.length + (int(chains.lengths.sum()) if isinstance(chains, Ragged) else 0)
+    stacks = map(table.store.arrays.get, ("callchain", "python_stack"))
+    frames = table.store.length + sum(int(rows.lengths.sum()) for rows in stacks if isinstance(rows, Ragged))
     step = max(_BATCH_FRAMES * table.store.length // max(frames, 1), 1)
     for start in range(0, max(table.store.length, 1), step):
         rows = slice(start, min(start + step, table.store.length))

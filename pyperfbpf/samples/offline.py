@@ -110,7 +110,11 @@ def _value_bits(store: Store) -> int:
     return attr.config2 * 8 if attr.type == Type.BREAKPOINT and 0 < attr.config2 < 8 else 64
 
 
-def _check_region(store: Store, history: History, region: tree.Symbols | tree.Mappings) -> None:
+def _check_region(store: Store, history: History, region: tree.Named) -> None:
+    if isinstance(region, tree.PythonCodes):
+        if "python_stack" not in store.arrays:
+            raise UnknownName('Python\'s frames were not recorded\nRecord with stacks="python" or "mixed".')
+        return
     if "pid" not in store.arrays:
         raise UnknownName("names cannot be looked up in samples that have no `pid`")
     if isinstance(region, tree.Symbols):

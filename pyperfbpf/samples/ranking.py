@@ -10,9 +10,11 @@ import numpy as np
 from pyperfbpf.fields.store import Array, Store
 from pyperfbpf.samples.columns import Column
 from pyperfbpf.symbols.history.history import History
-from pyperfbpf.symbols.stacks.resolve import resolve_leaves, resolve_stacks
+from pyperfbpf.symbols.stacks.resolve import resolve_innermost, resolve_leaves, resolve_stacks
 
 UNKNOWN = "[unknown]"  # perf's word for a symbol or module without a name
+#: The keys that name a sample's place. The last two are of its innermost Python frame, if it has one.
+NAMES = ("symbol", "module", "function", "line")
 
 
 def group(column: Column) -> tuple[Array, Array]:
@@ -39,7 +41,14 @@ def group(column: Column) -> tuple[Array, Array]:
 
 
 def group_by_name(store: Store, history: History, attribute: str) -> tuple[Array, Array]:
-    """Groups as `group` does, by the "symbol" or the "module" in which each sample was taken."""
+    """Groups as `group` does, by one of the NAMES of the place at which each sample was taken."""
+    if attribute in ("function", "line"):
+        ids, frames = resolve_innermost(store, history, lines=attribute == "line")
+        lines = (f"{f.file}:{f.line}" if f.file is not None and f.line else UNKNOWN for f in frames)
+        keys, index = _group_objects(
+            list(lines) if attribute == "line" else [f.symbol or UNKNOWN for f in frames]
+        )
+        return keys, index[ids]
     resolved = resolve_leaves(store, history) if "ip" in store.arrays else resolve_stacks(store, history)
     stacks = resolved.stacks
     names = [

@@ -68,13 +68,14 @@ class Samples:
     def top(self, by: str, n: int | None = None, weight: str | None = "period") -> list[tuple[Any, int]]:
         """`(key, total)` pairs, largest first: all of them, or the first `n`.
 
-        `by` is a column, an expression, "symbol" or "module". `weight` is added up; None counts samples.
+        `by` is a column, an expression, "symbol", "module", "function" or "line".
+        `weight` is added up; None counts samples.
         Samples that lack the key are under None, and those without a symbol or module under "[unknown]".
         Adding up the periods of different events gives a warning.
         """
         if n is not None and (not isinstance(n, int | np.integer) or n < 0):
             raise UsageError(f"n is how many keys to give, or None for all; not {n!r}")
-        if isinstance(by, str) and by.strip().lower() in ("symbol", "module"):
+        if isinstance(by, str) and by.strip().lower() in ranking.NAMES:
             if "callchain" not in self._store.arrays:
                 ip = self._column("ip").values
                 if self._store.counted and ((ip > 0) & (ip < 2**63)).any():

@@ -60,7 +60,8 @@ def test_demo_needs_no_compiler():
     )
     stats, [profile] = page["stats"], page["profiles"]
     assert stats["filtered"] > 100 and profile["samples"] == stats["delivered"] > 100
-    assert profile["heat"] and "_PyEval_EvalFrameDefault" in profile["functions"]["name"]
+    assert profile["heat"] and {"index", "Py_RunMain"} <= set(profile["functions"]["name"])
+    assert re.search(r"demo_job\.py:\d+ +pairs = dict\.fromkeys", done.stdout)
     assert (
         f"{stats['filtered']:,}" in done.stdout and str(Path("pyperfbpf-demo.html").resolve()) in done.stdout
     )

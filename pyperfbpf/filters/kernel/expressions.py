@@ -8,6 +8,7 @@ from contextlib import nullcontext
 
 from pyperfbpf.fields.table import FIELDS
 from pyperfbpf.filters import tree
+from pyperfbpf.filters.kernel import python
 from pyperfbpf.filters.kernel.assembler import R0, R1, R2, Label, Register
 from pyperfbpf.filters.kernel.frame import CPU, WORD, At, Frame, Function
 from pyperfbpf.filters.kernel.regions import Exits, Regions
@@ -59,6 +60,8 @@ class Expressions:
             self._regions.test(node.region, exits)
         elif isinstance(node, tree.Has):
             self._regions.has(node, exits)
+        elif isinstance(node, tree.HasPython):
+            python.has(asm, self._frame, node, exits)
         else:
             self.value(COMM, exits.unknown)
             self._regions.among(node.names, exits)
@@ -212,6 +215,8 @@ def _cost(term: tree.Condition) -> int:
 
 
 def _own_cost(node: tree.Node) -> int:
+    if isinstance(node, tree.HasPython):
+        return 3
     if isinstance(node, tree.Has):
         return 3 if node.sequence == "stack" else 2
     if isinstance(node, tree.Read):

@@ -98,9 +98,11 @@ def _can_splice(routine: Code) -> bool:
 class Frame:
     """What the functions of one program share: scratch words in the CPU's struct, and a table of constants."""
 
-    def __init__(self, *, walks: bool = False) -> None:
+    def __init__(self, *, walks: bool = False, anchors_python: bool = False) -> None:
         #: The routines that take the sample's stack, and that say whether it is whole.
         self.stack_routines = ("read_stack", "stack_is_whole") if walks else ("read_chain", "chain_is_whole")
+        #: Whether Python's frames are to be placed among the native ones, and whether any code reads them.
+        self.anchors_python, self.reads_python = anchors_python, False
         self.table = bytearray()
         self.callbacks: dict[Hashable, Code] = {}
         self._used = 0

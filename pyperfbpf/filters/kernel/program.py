@@ -6,7 +6,9 @@ import enum
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 
+from pyperfbpf._native import lib
 from pyperfbpf.filters import tree
+from pyperfbpf.filters.kernel import python
 from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, Code, Label
 from pyperfbpf.filters.kernel.expressions import COMM, Expressions
 from pyperfbpf.filters.kernel.frame import CONTEXT, CPU, WORD, Frame, Function, offset_of
@@ -40,6 +42,8 @@ class Action:
     walks: bool = False
     #: The user's program reads the whole stack, from its map LENT_STACKS.
     lends_stack: bool = False
+    #: Beside a section of Python's frames, the native stack is wanted even of a thread that has some.
+    mixed: bool = False
 
     def needs_walker(self, where: tree.Condition | None) -> bool:
         """Whether the program for this filter calls the routines of unwind.bpf.c."""
@@ -50,6 +54,8 @@ class Action:
 
     def routine_for(self, section: str) -> str:
         """A call chain that we unwind is followed by the section for what is left to unwind."""
+        if section == "python_stack" and self.route is Route.COUNT:
+            return "append_python_key"
         if section == "callchain" and self.route is Route.COUNT:
             return "append_stack_key" if self.walks else "append_chain_key"
         return (
@@ -70,7 +76,7 @@ def generate(
     locate: Callable[[tree.Symbols], SymbolRanges],
     routines: Mapping[Hashable, Code],
 ) -> tuple[Code, Frame]:
-    asm, frame = Function(routines), Frame(walks=action.walks)
+    asm, frame = Function(routines), Frame(walks=action.walks, anchors_python=action.mixed)
     exits, dropped = Exits(Label(), Label(), Label()), Label()
     _find_cpu(asm, dropped)
     if action.needs_walker(where):
@@ -90,7 +96,7 @@ def generate(
     if action.limit:
         asm.routine("take_one", CPU)
         asm.jump_if(R0, "==", 0, dropped)
-    _keep(asm, expressions, action)
+    _keep(asm, frame, expressions, action)
     if action.signal:
         asm.routine("send_signal", CPU, action.signal)
     asm.leave(action.route is Route.PLAIN)
@@ -132,13 +138,21 @@ def _increment(asm: Function, counter: str) -> None:
     asm.store(CPU, offset_of("counters", counter), R0)
 
 
-def _keep(asm: Function, expressions: Expressions, action: Action) -> None:
+def _keep(asm: Function, frame: Frame, expressions: Expressions, action: Action) -> None:
     if action.route is Route.PLAIN:
         _increment(asm, "kept")
         return
     _fill_slots(asm, expressions, action.slots)
+    if "python_stack" in action.sections:
+        python.walk(asm, frame)
+        if not action.mixed:
+            asm.routine("prefer_python", CPU)
     asm.set(R0, action.fixed_size)
     for section in action.sections:
+        if section == "python_stack" and action.route is Route.COUNT:
+            asm.set(
+                R0, action.fixed_size + WORD * lib.PPB_CHAIN_WORDS
+            )  # A key has room for the longest chain.
         asm.routine(action.routine_for(section), CPU, R0)
     if action.route is Route.COUNT:
         asm.load_map(R3, COUNTS)

@@ -85,6 +85,7 @@ function colour(node) {
   for (const character of nameOf(node)) hash = (hash * 31 + character.codePointAt(0)) % 1009;
   const kind = node ? profile.functions.kind[profile.tree.function[node]] : "label";
   if (kind === "label") return "hsl(215 12% 82%)";
+  if (kind === "python") return `hsl(${85 + hash % 40} 50% ${68 + hash % 9}%)`;
   if (kind === "kernel") return `hsl(${185 + hash % 30} 55% ${70 + hash % 9}%)`;
   return `hsl(${14 + hash % 32} 92% ${67 + hash % 9}%)`;
 }

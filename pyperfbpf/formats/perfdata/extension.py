@@ -21,6 +21,7 @@ MAX_ARRAYS = 256
 #: The magic, the version, flags, the description's offset and size, the return code and the Stats.
 BLOCK = struct.Struct("<8sIIQQq10Q")
 _CLOSED, _HAS_RETURNCODE = 1, 2
+_PYTHON = "python_stack"  # the one array of ours whose rows vary in length
 _UNKNOWN = 2**64 - 1
 _STATS = (
     "seen",
@@ -61,7 +62,7 @@ class Description:
     @property
     def version(self) -> int:
         """The oldest version that can hold the file, so that older releases read what they can."""
-        return 2 if self.types else 1
+        return 2 if self.types or _PYTHON in self.extra else 1
 
     def pack(self) -> bytes:
         return json.dumps(vars(self)).encode()
@@ -74,7 +75,8 @@ def mark_words(arrays: list[str]) -> dict[str, list[str]]:
 
 def sample_tail(extra: list[str], marked: list[str]) -> Layout:
     """Returns the layout of what follows perf's fields in a sample: our own arrays, then the marks, if any."""
-    return (*map(number, extra), Step(lib.PPB_STEP_MAY_END), *map(number, mark_words(marked)))
+    ours = (Step(lib.PPB_STEP_LIST, name, 8) if name == _PYTHON else number(name) for name in extra)
+    return (*ours, Step(lib.PPB_STEP_MAY_END), *map(number, mark_words(marked)))
 
 
 def pack_block(version: int, description: Section, outcome: Outcome) -> bytes:
@@ -118,10 +120,10 @@ def _is_sound(found: Description) -> bool:
         all(isinstance(part, list) for part in (*names, found.events, found.features))
         and all(isinstance(name, str) and name and name[0] != "." for part in names for name in part)
         and len(found.extra) <= len(found.arrays) <= MAX_ARRAYS
-        and set(found.extra) <= set(found.arrays) - set(RAGGED)
+        and set(found.extra) <= set(found.arrays) - (set(RAGGED) - {_PYTHON})
         and isinstance(found.types, dict)
         and all(
-            name in found.extra and dtype_of(name) == "u8" and kind in TYPES
+            name in found.extra and name != _PYTHON and dtype_of(name) == "u8" and kind in TYPES
             for name, kind in found.types.items()
         )
         and "event" not in found.arrays

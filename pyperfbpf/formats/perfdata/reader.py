@@ -20,6 +20,7 @@ from pyperfbpf.formats.perfdata.events import check_count
 from pyperfbpf.formats.perfdata.extension import Outcome, read_extension
 from pyperfbpf.formats.perfdata.features import KNOWN, Feature
 from pyperfbpf.formats.perfdata.header import FILE_HEADER, PIPE_HEADER, SECTION, Parts, Section, header_size
+from pyperfbpf.formats.perfdata.python import decode_codes
 from pyperfbpf.formats.perfdata.stream import RecordStream
 from pyperfbpf.perf.sideband import Comm, Fork, Mmap, Sideband
 from pyperfbpf.samples.offline import refusal
@@ -174,6 +175,7 @@ class _Reader:
         history.written = (ours and ours.recorded) or self._written or time.time()
         history.epoch = contents.features.epoch
         history.last_sample = int(store.flat("time")[-1]) if "time" in store.arrays and store.length else 0
+        history.add(decode_codes(contents.notes))
         history.add(contents.sideband if "time" in store.arrays else _after_their_forks(contents.sideband))
         history.add_build_ids(contents.features.build_ids)
         outcome = self._outcome or Outcome(contents.stats(store.length))

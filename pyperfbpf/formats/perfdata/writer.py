@@ -23,11 +23,12 @@ from pyperfbpf.formats.perfdata.events import UPDATE_NAME
 from pyperfbpf.formats.perfdata.extension import Description, Outcome
 from pyperfbpf.formats.perfdata.header import FILE_HEADER, MAGIC, SECTION, Section
 from pyperfbpf.formats.perfdata.notes import encode_note
+from pyperfbpf.formats.perfdata.python import encode_codes
 from pyperfbpf.formats.perfdata.schema import Schema
 from pyperfbpf.perf.decode_sideband import Record
 from pyperfbpf.perf.encode import encode_sideband, padded, record, trailer
 from pyperfbpf.perf.layout import dtype_of
-from pyperfbpf.perf.sideband import Sideband
+from pyperfbpf.perf.sideband import PythonCode, Sideband
 from pyperfbpf.samples.stats import Stats
 
 _NOTHING_YET = Stats(
@@ -89,7 +90,8 @@ class Writer:
                 self._lay_out(replace(store, machine=self._machine), self._columns)
                 self._begun = True
             attr = self._schema.attrs[0]
-            records = b"".join(encode_sideband(item, attr, 1) for item in sideband)
+            records = b"".join(encode_sideband(r, attr, 1) for r in sideband if not isinstance(r, PythonCode))
+            records += encode_codes([r for r in sideband if isinstance(r, PythonCode)])
             left = store.length
             for batch in _batches(store):
                 left -= batch.length

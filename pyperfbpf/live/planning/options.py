@@ -19,7 +19,7 @@ from pyperfbpf.errors import UsageError, printable, suggest
 from pyperfbpf.filters.lists import split_list
 from pyperfbpf.live.gates.gate import Gate
 
-Stacks = Literal["auto", "fp", "dwarf"] | None
+Stacks = Literal["auto", "fp", "dwarf", "python", "mixed"] | None
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -154,9 +154,10 @@ def _stacks(value: object) -> Stacks:
         kind = kind.tolist()
     if kind in (None, False):
         return None
-    if kind in (True, "auto", "fp", "dwarf"):
-        return "dwarf" if kind == "dwarf" else "fp" if kind == "fp" else "auto"
-    raise UsageError(f'stacks is False, True, "fp" or "dwarf", not {value!r:.60}.')
+    for name in ("auto", "fp", "dwarf", "python", "mixed"):
+        if kind in (name, True):
+            return name
+    raise UsageError(f'stacks is False, True, "fp", "dwarf", "python" or "mixed", not {value!r:.60}.')
 
 
 def _signal(value: int | str | None) -> int:

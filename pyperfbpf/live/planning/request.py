@@ -12,6 +12,7 @@ from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.table import FIELDS, find_field
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.check import Scope, check_filter, check_value
+from pyperfbpf.filters.kernel.python import check_pattern
 from pyperfbpf.filters.kernel.regions import check_mapping
 from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges, locate
 from pyperfbpf.filters.tree import Condition
@@ -129,9 +130,11 @@ class Checker:
             value_bits=8 * attr.config2 if self.source.event.kind == "breakpoint" else 64,
         )
 
-    def _resolve(self, region: tree.Symbols | tree.Mappings) -> None:
+    def _resolve(self, region: tree.Named) -> None:
         if isinstance(region, tree.Symbols):
             self.symbols[region] = locate(region, self._subject.files(region.file))
+        elif isinstance(region, tree.PythonCodes):
+            check_pattern(region)
         else:
             check_mapping(region.glob)
 

@@ -21,8 +21,9 @@ from pyperfbpf.perf.attr import DUMMY, LEVELS, Attr, Flag, Type
 from pyperfbpf.perf.events import Event, Variant
 from pyperfbpf.perf.syscall import FORMAT_LOST
 
-_BPF_OUTPUT = 10
+BPF_OUTPUT = 10
 _SECTIONS = ("raw", "branches", "callchain")
+_WITH_PYTHON = ("python", "mixed")
 _OF_THE_OUTPUT_EVENT = ("ip", "pid", "tid", "cpu", "misc")
 _MAX_SLOTS = 64
 _STACK_COPY = 32 << 10
@@ -81,6 +82,10 @@ class SamplerPlan:
     @property
     def copies_stacks(self) -> bool:
         return bool(self.carrier.sample_type & Sample.STACK_USER)
+
+    @property
+    def sends_python_names(self) -> bool:
+        return "python_stack" in self.action.sections
 
     def later_filter(self, text: str | None, params: Mapping[str, object] | None) -> Filter:
         """Checks a filter that is to replace the first, and so must make do with the event as it was opened."""
@@ -160,6 +165,8 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
         action = _delivering(action, stored, carrier)
     if sends_walk:
         action = replace(action, sections=(*action.sections, "stack_copy"))
+    if options.stacks in _WITH_PYTHON:
+        action = replace(action, sections=(*action.sections, "python_stack"), mixed=options.stacks == "mixed")
 
     # Readers tell a truncated stack by its depth. One that passes through the program has its limit too.
     depth = min(conditions.max_stack, lib.PPB_MAX_FRAMES if "callchain" in action.sections else _DEEPEST)
@@ -229,6 +236,7 @@ def _route(request: Request, conditions: Conditions, stored: Mapping[str, tree.V
         # These columns can only come in the sampling event's own record.
         late = {"time", "stack"} & {*fields_read(request.where.tree)} & request.columns.keys()
         clashes = [*only_ours, *late, *(["program"] if options.program else [])]
+        clashes += [f'stacks="{options.stacks}"'] if options.stacks in _WITH_PYTHON else []
         if clashes or conditions.contested:
             other = f"`{printable(clashes[0])}`" if clashes else "a target that keeps starting threads"
             raise UnsupportedError(f"`phys_addr` or a page size together with {other} needs Linux 6.3.")
@@ -281,7 +289,7 @@ def _output_attr(described: Attr, *, late: bool) -> Attr:
     stacks = Sample.REGS_USER | Sample.STACK_USER | (Sample.CALLCHAIN if late else 0)
     bits = Sample.IP | Sample.TID | Sample.CPU | Sample.RAW | described.sample_type & stacks
     return replace(
-        quiet_attr(_BPF_OUTPUT, bits, described.flags & Flag.EXCLUDE_CALLCHAIN_USER),
+        quiet_attr(BPF_OUTPUT, bits, described.flags & Flag.EXCLUDE_CALLCHAIN_USER),
         sample_regs_user=described.sample_regs_user,
         sample_stack_user=described.sample_stack_user,
     )

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pyperfbpf.errors import Error
+from pyperfbpf.errors import Error, printable
+from pyperfbpf.filters import tree
 from pyperfbpf.live.planning.plan import Plan
 from pyperfbpf.live.planning.request import mapping_globs
 from pyperfbpf.live.runtime.collector import Collector
 from pyperfbpf.live.runtime.sampler import Sampler
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.perf.attr import Flag
+from pyperfbpf.symbols.history.history import History
 from pyperfbpf.symbols.search.regions import check_mappings
 
 
@@ -29,6 +31,8 @@ def caveats(
             "the command could not be sampled: the kernel removes events from a program that is setuid, setgid "
             "or has file capabilities. Attach to it once it runs, or sample its cgroup."
         )
+    if collector.interpreters.in_use:
+        yield from _about_python(samplers, collector.history)
     # A later filter can name a mapping of data, of which the side-band events were not asked to tell.
     knows_all = collector.is_whole and plan.sideband.flags & Flag.MMAP_DATA
     globs = {glob for s in samplers for glob in s.plan.mappings | mapping_globs([s.where.tree])}
@@ -37,6 +41,25 @@ def caveats(
             check_mappings(collector.history, glob)
         except Error as error:
             yield str(error)
+
+
+def _about_python(samplers: Sequence[Sampler], history: History) -> Iterator[str]:
+    from pyperfbpf.symbols.runtimes.cpython.binaries import interpreters
+    from pyperfbpf.symbols.runtimes.cpython.layouts import NEWEST, OLDEST
+
+    nodes = (node for sampler in samplers if sampler.where.tree for node in tree.walk(sampler.where.tree))
+    dotted = [node.code.glob for node in nodes if isinstance(node, tree.HasPython) and "." in node.code.glob]
+    for path, minor in interpreters(history).items():
+        if minor is None:
+            yield (
+                f"{printable(path)} is not one of CPython 3.{OLDEST} to 3.{NEWEST}, so we cannot read its Python "
+                "frames. Its stacks are native ones."
+            )
+        elif minor == 10 and dotted:
+            yield (
+                f"python('{printable(dotted[0])}') matches nothing in {printable(path)}: Python 3.10 does not keep "
+                "the qualified names of code. Give the bare name, and the file."
+            )
 
 
 def _was_withheld(plan: Plan, subject: Subject, collector: Collector) -> bool:

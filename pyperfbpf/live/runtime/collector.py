@@ -12,6 +12,7 @@ import numpy as np
 
 from pyperfbpf.fields.store import Store, concatenate
 from pyperfbpf.live.planning.plan import Plan
+from pyperfbpf.live.runtime.interpreters import Interpreters
 from pyperfbpf.live.runtime.sampler import Sampler
 from pyperfbpf.perf.decode_ring import decode_sideband
 from pyperfbpf.perf.drain import Drain
@@ -42,11 +43,20 @@ class Collector:
     With `strangers`, samples can be of tasks outside our pid namespace, whose ids the kernel gives as 0.
     """
 
-    def __init__(self, drain: Drain, plan: Plan, samplers: Sequence[Sampler], *, strangers: bool) -> None:
+    def __init__(
+        self,
+        drain: Drain,
+        plan: Plan,
+        samplers: Sequence[Sampler],
+        interpreters: Interpreters,
+        *,
+        strangers: bool,
+    ) -> None:
         self.history = History(samplers[0].blank.machine, live=True)
         self.saw_mapping = False
         #: Each is called with the side-band records as they are remembered, and must be quick.
         self.listeners: list[Callable[[Sequence[Sideband]], None]] = []
+        self.interpreters = interpreters
         #: The history has forgotten nothing yet.
         self.is_whole = True
         self._drain, self._sideband, self._samplers, self._strangers = (
@@ -73,6 +83,12 @@ class Collector:
         """Takes side-band records alone. The sooner that is, the likelier their files are still there to pin."""
         with self._lock:
             self._add_sideband(self._drain.take_sideband())
+
+    def counts(self, sampler: Sampler) -> Store | None:
+        """A Python stack is sent before it is first counted, so we catch up after reading the table."""
+        counts = sampler.counts()
+        self.catch_up()
+        return counts and self.interpreters.with_counted_stacks(counts)
 
     def hold(self) -> None:
         """Decodes the waiting samples and keeps them for the next `take`, so that the queue does not fill."""
@@ -104,7 +120,7 @@ class Collector:
         if len(records):
             decoded = decode_sideband(records, self._sideband)
             self.saw_mapping = self.saw_mapping or any(isinstance(record, Mmap) for record in decoded)
-            self.remember(decoded)
+            self.remember([*decoded, *self.interpreters.codes_in(records)])
 
     def _decode(self, buffers: Sequence[Sized]) -> list[Store]:
         """Gives a Store for each sampler. The first buffer holds the side-band records that explain them."""
@@ -126,4 +142,8 @@ class Collector:
             from pyperfbpf.symbols.stacks.unwind import finish_stacks
 
             store = finish_stacks(store, self.history)
+        if "python_stack" in store.arrays and "callchain" in store.absent:
+            # A native stack that gave way to Python's is empty, but the sample does not lack a stack.
+            lacking = store.absent["callchain"] & (store.ragged("python_stack").lengths == 0)
+            store = replace(store, absent={**store.absent, "callchain": lacking})
         return store

@@ -11,6 +11,7 @@ from pyperfbpf.bpf.raw import MapType, RawMap
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.filters.kernel.expressions import COMM
 from pyperfbpf.filters.kernel.program import Action
+from pyperfbpf.live.runtime.interpreters import PYTHON_HASH
 from pyperfbpf.live.runtime.unwinding import Unwinding
 from pyperfbpf.perf.decode import marked
 from pyperfbpf.perf.decode_sideband import Misc
@@ -56,6 +57,9 @@ def read_counts(
         arrays = {"time": values["time"].copy(), "tid": values["tid"].astype(np.uint32)} | arrays
         arrays["pid"] = keys["pid"].astype(np.uint32)
         absent["callchain"] = lengths == 0
+    if "python_stack" in action.sections:
+        arrays[PYTHON_HASH] = keys[PYTHON_HASH]
+        absent["callchain"] &= keys[PYTHON_HASH] == 0
     arrays |= {"count": values["count"].copy(), "period": values["period"].copy(), "overflow": overflow}
     absent = {name: mask for name, mask in absent.items() if mask.any()}
     return Store(len(keys), arrays, blank.events, blank.machine, absent)
@@ -64,4 +68,5 @@ def read_counts(
 def _key_type(action: Action) -> np.dtype[np.void]:
     slots = [(name, "S16" if value == COMM else "u8") for name, value in action.slots.items()]
     chain = [(".bytes", "i8"), (".chain", f"({lib.PPB_CHAIN_WORDS - 1},)u8")] if action.sections else []
-    return np.dtype([(".absent", "u8"), *slots, *chain])
+    python = [(PYTHON_HASH, "u8")] if "python_stack" in action.sections else []
+    return np.dtype([(".absent", "u8"), *slots, *chain, *python])

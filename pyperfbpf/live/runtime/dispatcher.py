@@ -17,7 +17,9 @@ from pyperfbpf.bpf.programs import Program
 from pyperfbpf.bpf.raw import MMAPABLE, PRESERVE_ELEMS, RDONLY_PROG, MapType, RawMap, load_program
 from pyperfbpf.errors import BpfError, UsageError
 from pyperfbpf.fields.bits import Sample
+from pyperfbpf.fields.store import Array
 from pyperfbpf.filters import tree
+from pyperfbpf.filters.kernel import python
 from pyperfbpf.filters.kernel.assembler import CALL, INSTRUCTION, too_complex
 from pyperfbpf.filters.kernel.frame import TABLE
 from pyperfbpf.filters.kernel.linker import GLOBAL_ROUTINES, link, routines_of
@@ -25,6 +27,7 @@ from pyperfbpf.filters.kernel.program import COUNTS, CPUS, LENT_STACKS, Route, g
 from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges
 from pyperfbpf.live.planning.sampler import SamplerPlan
 from pyperfbpf.live.runtime.counting import count_table
+from pyperfbpf.live.runtime.interpreters import Interpreters
 from pyperfbpf.live.runtime.unwinding import Unwinding
 from pyperfbpf.live.system import probes
 from pyperfbpf.perf.attr import Flag
@@ -48,14 +51,19 @@ class Dispatcher:
         plan: SamplerPlan,
         cpus: Sequence[int],
         unwinding: Unwinding,
+        interpreters: Interpreters,
         own_threads: Sequence[int] = (),
         only_tid: int = 0,
     ) -> None:
         self._action, self._stack, self.unwinding = plan.action, stack, unwinding
         self._program = plan.program
-        slots = max(cpus) + 1
+        self._interpreters = interpreters
+        self._slots = slots = max(cpus) + 1
+        self._per_cpu: list[Array] = []
         maps = {
-            CPUS: self._map(MapType.ARRAY, CPUS, 4, ffi.sizeof("struct ppb_cpu"), slots, MMAPABLE),
+            CPUS: self._make_slots(
+                python.SLOT_SIZE if plan.sends_python_names else ffi.sizeof("struct ppb_cpu")
+            ),
             "control": self._map(MapType.ARRAY, "control", 4, ffi.sizeof("struct ppb_control"), 1, MMAPABLE),
             "outputs": self._map(MapType.PERF_EVENT_ARRAY, "outputs", 4, 4, slots, PRESERVE_ELEMS),
             "links": self._map(MapType.PROG_ARRAY, "links", 4, 4, 2),
@@ -63,7 +71,6 @@ class Dispatcher:
         if plan.conditions.contested:
             maps["claims"] = self._map(MapType.LRU_HASH, "claims", _CLAIM_SIZE, 8, _CLAIMS)
         self._maps = maps
-        self._per_cpu = np.frombuffer(maps[CPUS].memory(), np.uint64).reshape(slots, -1)
         self.control = ffi.from_buffer("struct ppb_control *", maps["control"].memory())
         self.counts = stack.enter_context(closing(count_table(plan.action))) if self._counts else None
 
@@ -92,6 +99,11 @@ class Dispatcher:
         """Generates and loads a filter, which replaces the old one in one step, or not at all."""
         routines = self._routines | (self.unwinding.routines() if self._action.needs_walker(where) else {})
         main, frame = generate(where, self._action, symbols.__getitem__, routines)
+        if frame.reads_python:
+            routines |= self._interpreters.routines
+            if self._maps[CPUS].value_size < python.SLOT_SIZE:
+                # The filter gets larger slots. The dispatcher keeps those that it has, in which it only counts.
+                self._maps[CPUS] = self._make_slots(python.SLOT_SIZE)
         descriptors: dict[Hashable, int] = {CPUS: self._maps[CPUS].fileno()}
         if self._program and self._action.lends_stack:
             descriptors[LENT_STACKS] = self._program._object.maps[LENT_STACKS]._raw.fileno()
@@ -132,11 +144,18 @@ class Dispatcher:
         members._raw.update(struct.pack("i", pidfd), struct.pack("Q", state))
 
     def counters(self) -> dict[str, int]:
-        return dict(zip(_COUNTERS, self._per_cpu[:, : len(_COUNTERS)].sum(axis=0).tolist(), strict=True))
+        return dict(zip(_COUNTERS, np.concatenate(self._per_cpu).sum(axis=0).tolist(), strict=True))
 
     @property
     def _counts(self) -> bool:
         return self._action.route is Route.COUNT
+
+    def _make_slots(self, size: int) -> RawMap:
+        slots = self._map(MapType.ARRAY, CPUS, 4, size, self._slots, MMAPABLE)
+        self._per_cpu.append(
+            np.frombuffer(slots.memory(), np.uint64).reshape(self._slots, -1)[:, : len(_COUNTERS)]
+        )
+        return slots
 
     def _map(self, kind: MapType, name: str, key: int, value: int, entries: int, flags: int = 0) -> RawMap:
         return self._stack.enter_context(closing(RawMap(kind, f"ppb_{name}", key, value, entries, flags)))

@@ -14,11 +14,12 @@ from dataclasses import replace
 
 from pyperfbpf._native import lib
 from pyperfbpf.errors import PrivilegeError, notice
+from pyperfbpf.fields.bits import Sample
 from pyperfbpf.filters.kernel.program import Route
-from pyperfbpf.live.planning.sampler import SamplerPlan, quiet_attr
+from pyperfbpf.live.planning.sampler import BPF_OUTPUT, SamplerPlan, quiet_attr
 from pyperfbpf.perf import syscall
 from pyperfbpf.perf.attr import Attr, Flag
-from pyperfbpf.perf.drain import Drain
+from pyperfbpf.perf.drain import SIDEBAND_SAMPLES, Drain
 from pyperfbpf.perf.events import Event
 from pyperfbpf.perf.explain import explain
 
@@ -34,11 +35,19 @@ Rings = dict[int, int]
 def open_rings(
     stack: ExitStack, drain: Drain, plans: Sequence[SamplerPlan], cpus: Sequence[int], size: int | None
 ) -> list[Rings]:
-    """Gives the side-band rings, then each sampler's. The largest are halved until all can be locked in memory."""
+    """Gives the side-band rings, then each sampler's, then those for Python's names if any sampler sends them.
+
+    The largest are halved until all can be locked in memory.
+    """
     default = min(max(_ALL_RINGS >> (len(cpus) - 1).bit_length(), _SMALLEST_DEFAULT), _LARGEST_DEFAULT)
     idle = quiet_attr(flags=Flag.DISABLED)
     owners = [idle, *(plan.carrier if plan.action.route is Route.OUTPUT else idle for plan in plans)]
     sizes = wanted = [min(_SIDEBAND_SIZE, default), *(_size(plan, size, default) for plan in plans)]
+    queues = list(range(len(owners)))
+    if any(plan.sends_python_names for plan in plans):
+        owners.append(quiet_attr(BPF_OUTPUT, Sample.RAW))
+        sizes.append(sizes[0])
+        queues.append(SIDEBAND_SAMPLES)
     while True:
         with ExitStack() as attempt:
             rings = [
@@ -48,8 +57,8 @@ def open_rings(
             attempt.callback(drain.remove_rings)
             try:
                 for cpu in cpus:
-                    for queue, each in enumerate(sizes):
-                        drain.add_ring(rings[queue][cpu], each, queue)
+                    for own, each, queue in zip(rings, sizes, queues, strict=True):
+                        drain.add_ring(own[cpu], each, queue)
             except OSError as error:
                 if max(sizes) == mmap.PAGESIZE:
                     raise PrivilegeError(

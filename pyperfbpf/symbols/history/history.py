@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from pyperfbpf.fields.store import Array, Machine, Mask
-from pyperfbpf.perf.sideband import CgroupName, Mmap, Sideband
+from pyperfbpf.perf.sideband import CgroupName, Mmap, PythonCode, Sideband
 from pyperfbpf.symbols.binaries.binary import Binary
 from pyperfbpf.symbols.history import procfs
 from pyperfbpf.symbols.history.ancestry import ancestors
@@ -34,6 +34,8 @@ class History:
         self.machine = machine
         self.live = live
         self.cgroups: dict[int, str] = {}
+        #: Python's code objects, by their hashes.
+        self.python: dict[int, PythonCode] = {}
         #: When a loaded file was written. A binary that has no build id and is newer gives no names.
         self.written: float | None = None
         #: The wall time at which a loaded file's clock read 0, if the file says so.
@@ -58,6 +60,9 @@ class History:
         for record in records:
             if isinstance(record, CgroupName):
                 self.cgroups[record.id] = record.path
+            elif isinstance(record, PythonCode):
+                if self.python.setdefault(record.hash, record) is not record:
+                    continue
             elif self.live and isinstance(record, Mmap) and record.pid > 0 and is_code(record):
                 record = self.held.hold(record)
             added.append(record)
@@ -101,6 +106,7 @@ class History:
         mapped, pids = set(map(identity, mappings)), {mapping.pid for mapping in mappings}
         pids.update(*ancestors(heir._records).values())
         heir.cgroups, heir.written = dict(self.cgroups), self.written
+        heir.python = dict(self.python)
         heir.epoch, heir.last_sample = self.epoch, self.last_sample
         heir.held.binaries = {key: file for key, file in self.held.binaries.copy().items() if key in mapped}
         heir.binaries = {key: binary for key, binary in self.binaries.copy().items() if key in mapped}

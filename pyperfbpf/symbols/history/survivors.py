@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from pyperfbpf.perf.sideband import CgroupName, Comm, Exit, Fork, Mmap, Sideband
+from pyperfbpf.perf.sideband import CgroupName, Comm, Exit, Fork, Mmap, PythonCode, Sideband
 from pyperfbpf.symbols.history.ancestry import MAKER, ancestors, makers
 from pyperfbpf.symbols.history.mappings import is_code, may_be_generated
 
@@ -39,7 +39,7 @@ def survivors(records: Sequence[Sideband]) -> list[Sideband]:
                 chains.pop(record.pid, None)
         elif isinstance(record, CgroupName):
             cgroups[record.id] = record._replace(time=0)
-    kept: list[Sideband] = list(cgroups.values())
+    kept: list[Sideband] = [*cgroups.values(), *(r for r in records if isinstance(r, PythonCode))]
     visible, ancestry = {pid: _visible(chain) for pid, chain in chains.items()}, ancestors(records)
     for pid, mappings in visible.items():
         generated = (m for m in reversed(mappings) if is_code(m) and may_be_generated(m.path))

@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,59 +15,57 @@ from pyperfbpf.symbols.history.spaces import Spaces, code_spaces, groups
 from pyperfbpf.symbols.origins.finder import BinaryFinder
 from pyperfbpf.symbols.origins.kernel import kernel_parts
 from pyperfbpf.symbols.runtimes import jit
+from pyperfbpf.symbols.runtimes.cpython import codes
 from pyperfbpf.symbols.stacks import chains
+from pyperfbpf.symbols.stacks.frames import TRUNCATED, Frame, Stacks
+from pyperfbpf.symbols.stacks.python import innermost_frames, with_python
 from pyperfbpf.symbols.stacks.unwind import unwind
+
+__all__ = ["TRUNCATED", "Frame", "Stacks", "resolve_innermost", "resolve_leaves", "resolve_stacks"]
 
 #: struct ppb_site
 _SITE = np.dtype([("address", "u8"), ("mapping", "i4"), ("pid", "u4"), ("returns", "u8")])
 _UNKNOWN: list[SourceLine] = [(None, None, None)]
 
 
-class Frame(NamedTuple):
-    """One function on a stack. An inlined one has the address of its caller. What is unknown is None."""
-
-    address: int
-    symbol: str | None
-    module: str | None
-    file: str | None
-    line: int | None
-
-
-#: Stands for the callers that a truncated stack lacks.
-TRUNCATED = Frame(0, "[truncated]", None, None, None)
-
-
-@dataclass(frozen=True)
-class Stacks:
-    """The named stacks of some samples, with each distinct stack and frame stored once."""
-
-    ids: Array  # each sample's row of `stacks`
-    stacks: Ragged  # indices into `frames`, leaf first
-    frames: list[Frame]
-    truncated: Mask  # by stack: its outermost callers are missing
-    inlined: Mask  # by frame: it was inlined into the next of `frames`, which follows it on every stack
-
-
 def resolve_stacks(store: Store, history: History, *, lines: bool = True) -> Stacks:
-    """Names the stack of each sample. One that has no call chain gets its `ip` alone.
+    """Names the stack of each sample. One that has no frames of any kind gets its `ip` alone.
 
     Without `lines` no DWARF is read, so there are no files, lines or inlined functions.
     """
     store = unwind(store, history)
     rows = chains.rows_of(store, "callchain", np.uint64)
-    if not rows.lengths.all():
-        leaves, bare = chains.leaves(store), rows.lengths == 0
+    bare = rows.lengths == 0
+    if codes.ARRAY in store.arrays:
+        bare &= chains.rows_of(store, codes.ARRAY, np.uint64).lengths == 0
+    if bare.any():
+        leaves = chains.leaves(store)
         rows = Ragged(
             np.concatenate([rows.data, leaves.data]),
             np.where(bare, len(rows.data) + leaves.starts, rows.starts),
             np.where(bare, leaves.lengths, rows.lengths),
         )
-    return _resolve(store, rows, history, lines)
+    native = _resolve(store, rows, history, lines)
+    return with_python(native, store, history) if codes.ARRAY in store.arrays else native
 
 
 def resolve_leaves(store: Store, history: History) -> Stacks:
     """Each sample's `ip`, as one frame."""
     return _resolve(store, chains.leaves(store), history, lines=False)
+
+
+def resolve_innermost(store: Store, history: History, *, lines: bool) -> tuple[Array, list[Frame]]:
+    """Each sample's innermost Python frame or, if it has none, its native leaf, as an index into a list of frames."""
+    indices, frames = innermost_frames(store, history)
+    others = store.take(np.flatnonzero(indices < 0))
+    if "ip" in store.arrays:
+        native = _resolve(others, chains.leaves(others), history, lines)
+    else:
+        native = resolve_stacks(others, history, lines=lines)
+    leaves = np.full(len(native.truncated), len(native.frames))
+    leaves[native.stacks.lengths > 0] = native.stacks.data[native.stacks.starts[native.stacks.lengths > 0]]
+    indices[indices < 0] = len(frames) + leaves[native.ids]
+    return indices, [*frames, *native.frames, Frame(0, None, None, None, None)]
 
 
 def _resolve(store: Store, rows: Ragged, history: History, lines: bool) -> Stacks:

@@ -1,0 +1,85 @@
+"""What a Profiler's events share in order to see Python: the BPF routines, and the names that they send."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pyperfbpf.bpf.object import BpfObject
+from pyperfbpf.bpf.raw import PRESERVE_ELEMS, MapType, RawMap
+from pyperfbpf.fields.store import Ragged, Store
+from pyperfbpf.filters.kernel.assembler import Code
+from pyperfbpf.filters.kernel.linker import routines_of
+from pyperfbpf.live.system import probes
+from pyperfbpf.perf.decode import scan
+from pyperfbpf.perf.sideband import PythonCode
+from pyperfbpf.symbols.runtimes.cpython.codes import ARRAY
+from pyperfbpf.symbols.runtimes.cpython.pieces import Assembler
+
+#: The array of counts that has a hash of each one's Python stack, until the stack takes its place.
+PYTHON_HASH = ".python"
+
+_RAW_DATA = 12  # after a record's header and the size of its raw data
+
+
+class Interpreters:
+    """Nothing is loaded until an event asks for `routines`. What it opens is closed by `stack`.
+
+    The kernel side finds each interpreter by itself, so it is given only the table of versions.
+    """
+
+    def __init__(self, stack: ExitStack, cpus: Sequence[int]) -> None:
+        self._stack, self._slots = stack.enter_context(ExitStack()), max(cpus) + 1
+        self._assembler = Assembler()
+        self.in_use = False
+
+    @cached_property
+    def routines(self) -> Mapping[Hashable, Code]:
+        from pyperfbpf.symbols.runtimes.cpython.layouts import versions_for_bpf
+
+        loaded = self._stack.enter_context(
+            BpfObject(
+                probes.OBJECTS / "python.bpf.o",
+                {"python_versions": versions_for_bpf()},
+                {"python_names": self._names},
+            )
+        )
+        self.in_use = True
+        return routines_of(loaded, "python")
+
+    @cached_property
+    def _names(self) -> RawMap:
+        names = RawMap(MapType.PERF_EVENT_ARRAY, "ppb_python_names", 4, 4, self._slots, PRESERVE_ELEMS)
+        return self._stack.enter_context(closing(names))
+
+    def send_names_to(self, rings: Mapping[int, int]) -> None:
+        """`rings` has an output event for each CPU."""
+        for cpu, fd in rings.items():
+            self._names.update(struct.pack("I", cpu), struct.pack("I", fd))
+
+    def codes_in(self, records: Any) -> Iterator[PythonCode]:
+        """The code objects that are completed by the samples among these side-band records."""
+        samples, view = scan(records).samples, memoryview(records)
+        for start, size in zip(samples.starts.tolist(), samples.sizes.tolist(), strict=True):
+            if code := self._assembler.add(bytes(view[start + _RAW_DATA : start + size])):
+                yield code
+
+    def with_counted_stacks(self, counts: Store) -> Store:
+        """The counts, with each Python stack in place of its hash. One that a full ring held back is truncated."""
+        if PYTHON_HASH not in counts.arrays:
+            return counts
+        known, truncated = self._assembler.stacks, np.zeros(1, np.uint64)
+        stacks = [
+            known.get(key, truncated) if key else truncated[:0] for key in counts.flat(PYTHON_HASH).tolist()
+        ]
+        rows = Ragged.packed(
+            np.concatenate([truncated[:0], *stacks]), np.array(list(map(len, stacks)), np.int64)
+        )
+        arrays = {name: array for name, array in counts.arrays.items() if name != PYTHON_HASH}
+        return replace(counts, arrays={**arrays, ARRAY: rows})

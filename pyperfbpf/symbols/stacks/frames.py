@@ -1,0 +1,46 @@
+"""Named frames, and the stacks that are made of them."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pyperfbpf.fields.store import Array, Mask, Ragged
+from pyperfbpf.symbols.history.procfs import KERNEL
+from pyperfbpf.symbols.runtimes import jit
+from pyperfbpf.symbols.runtimes.cpython import codes
+
+
+class Frame(NamedTuple):
+    """One function on a stack. What is unknown is None.
+
+    An inlined function has the address of its caller, and a Python function has the address 0.
+    """
+
+    address: int
+    symbol: str | None
+    module: str | None
+    file: str | None
+    line: int | None
+
+    @property
+    def kind(self) -> Literal["native", "kernel", "jit", "python"]:
+        """What kind of code this is. It follows from the other values, so a Frame still unpacks as five."""
+        if self.module == codes.MODULE:
+            return "python"
+        if self.module == jit.MODULE:
+            return "jit"
+        return "kernel" if self.address >> 63 or self.module == KERNEL else "native"
+
+
+#: Stands for the callers that a truncated stack lacks.
+TRUNCATED = Frame(0, "[truncated]", None, None, None)
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """The named stacks of some samples, with each distinct stack and frame stored once."""
+
+    ids: Array  # each sample's row of `stacks`
+    stacks: Ragged  # indices into `frames`, leaf first
+    frames: list[Frame]
+    truncated: Mask  # by stack: its outermost callers are missing
+    inlined: Mask  # by frame: it was inlined into the next of `frames`, which follows it on every stack
