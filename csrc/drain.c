@@ -17,6 +17,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "members.h"
+
 /* Rings wake us at a watermark, since a wake-up for each sample slows the target down. This finds the rest. */
 #define TICK_MS 25
 #define FIRST_CAPACITY (256 << 10)
@@ -49,9 +51,10 @@ struct queue {
 struct ppb_drain {
 	pthread_t thread;
 	sem_t started;
-	int tid, epoll, ready, ended, quit, bell;
+	int epoll, ready, ended, quit, bell;
 
 	pthread_mutex_t lock; /* of all that follows */
+	const uint8_t *members;
 	struct ring *rings;
 	size_t ring_count;
 	const uint64_t *count, *bell_word;
@@ -111,21 +114,34 @@ static size_t run_length(const char *ring, size_t ring_size, uint64_t tail, uint
 	return count;
 }
 
-static void empty_ring(const struct ring *ring)
+/* A side-band record begins with its process's id. A birth is the parent's doing, and that id comes second. */
+static bool is_of_a_member(const uint8_t *members, const char *ring, size_t ring_size, size_t offset)
+{
+	const struct perf_event_header *header = (const void *)(ring + offset);
+	const uint32_t *ids = (const void *)(ring + ((offset + sizeof(*header)) & (ring_size - 1)));
+	uint32_t pid = ids[header->type == PERF_RECORD_FORK];
+
+	return pid < PPB_IDS && __atomic_load_n(members + pid, __ATOMIC_RELAXED) & PPB_MEMBER_DESCRIBED;
+}
+
+static void empty_ring(const struct ring *ring, const uint8_t *members)
 {
 	const char *data = (char *)ring->page + ring->page->data_offset;
 	size_t size = ring->page->data_size;
 	uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE), tail = ring->page->data_tail;
 	struct ppb_drain_counts *counts = &ring->queue->counts;
+	bool sifts = members && !ring->takes_samples;
 
 	while (tail < head) {
-		size_t offset = tail & (size - 1), count = run_length(data, size, tail, head);
+		size_t offset = tail & (size - 1), count = sifts ? 1 : run_length(data, size, tail, head);
 		const struct perf_event_header *header = (const void *)(data + offset);
 
 		if (header->type == PERF_RECORD_THROTTLE) {
 			counts->throttled += count;
 		} else if (header->type == PERF_RECORD_UNTHROTTLE || header->type == PERF_RECORD_LOST) {
 			/* A LOST record only comes with the next record that fits, so losses are counted elsewhere. */
+		} else if (sifts && !is_of_a_member(members, data, size, offset)) {
+			/* What other processes do is no part of the recording. */
 		} else if (ring->takes_samples == (header->type == PERF_RECORD_SAMPLE)) {
 			size_t queued = enqueue(ring->queue, data, size, offset, header->size, count);
 
@@ -173,7 +189,7 @@ static void empty_rings(struct ppb_drain *drain)
 	for (int is_sideband = 0; is_sideband <= 1; is_sideband++)
 		for (size_t i = 0; i < drain->ring_count; i++)
 			if ((drain->rings[i].queue == drain->queues) == is_sideband)
-				empty_ring(&drain->rings[i]);
+				empty_ring(&drain->rings[i], drain->members);
 }
 
 static void *run(void *argument)
@@ -181,8 +197,7 @@ static void *run(void *argument)
 	struct ppb_drain *drain = argument;
 	struct epoll_event events[64];
 
-	pthread_setname_np(pthread_self(), "ppb-drain");
-	drain->tid = gettid();
+	ppb_name_thread("ppb-drain");
 	sem_post(&drain->started);
 	for (;;) {
 		int count = epoll_wait(drain->epoll, events, sizeof(events) / sizeof(*events), TICK_MS);
@@ -274,11 +289,6 @@ void ppb_drain_close(struct ppb_drain *drain)
 	destroy(drain);
 }
 
-int ppb_drain_tid(struct ppb_drain *drain)
-{
-	return drain->tid;
-}
-
 int ppb_drain_ready_fd(struct ppb_drain *drain)
 {
 	return drain->ready;
@@ -333,6 +343,14 @@ void ppb_drain_remove_rings(struct ppb_drain *drain)
 		munmap(ring->page, ring->mapped);
 	}
 	drain->count = NULL;
+	drain->members = NULL;
+	pthread_mutex_unlock(&drain->lock);
+}
+
+void ppb_drain_describe_only(struct ppb_drain *drain, const uint8_t *members)
+{
+	pthread_mutex_lock(&drain->lock);
+	drain->members = members;
 	pthread_mutex_unlock(&drain->lock);
 }
 
@@ -405,6 +423,11 @@ void ppb_drain_take(struct ppb_drain *drain, enum ppb_take what, size_t bound, s
 	}
 	publish(drain);
 	pthread_mutex_unlock(&drain->lock);
+}
+
+void ppb_name_thread(const char *name)
+{
+	pthread_setname_np(pthread_self(), name);
 }
 
 int ppb_await_handlers(void)

@@ -22,7 +22,6 @@ struct ppb_drain_counts {
 /* Starts the thread. Queue 0 is for side-band records, and each other for one event's samples. NULL on failure. */
 struct ppb_drain *ppb_drain_open(int queue_count);
 void ppb_drain_close(struct ppb_drain *drain);
-int ppb_drain_tid(struct ppb_drain *drain);
 
 /* Readable while samples are queued or it is paused, and for good once ended. */
 int ppb_drain_ready_fd(struct ppb_drain *drain);
@@ -35,6 +34,9 @@ void ppb_drain_ring_for(struct ppb_drain *drain, const uint64_t *word);
 /* Maps a ring that feeds a queue. A side-band ring's samples are nobody's, and are discarded. 0, or -errno. */
 int ppb_drain_add_ring(struct ppb_drain *drain, int fd, size_t size, int queue);
 void ppb_drain_remove_rings(struct ppb_drain *drain);
+
+/* Keeps only the side-band records of the processes in this table (see members.h), until the rings are removed. */
+void ppb_drain_describe_only(struct ppb_drain *drain, const uint8_t *members);
 
 /* Ends when the descriptor reports `events` or hangs up. 0, or -errno. */
 int ppb_drain_end_on(struct ppb_drain *drain, int fd, uint32_t events);
@@ -54,6 +56,9 @@ enum ppb_take {
 
 /* Empties the rings and hands over a batch for each queue that is taken. */
 void ppb_drain_take(struct ppb_drain *drain, enum ppb_take what, size_t bound, struct ppb_batch *batches);
+
+/* Gives the calling thread a name of up to 15 bytes. */
+void ppb_name_thread(const char *name);
 
 /* Returns once every perf event handler that was running, on any CPU, has finished. 0, or -errno. */
 int ppb_await_handlers(void);

@@ -12,7 +12,6 @@
 
 enum ppb_link { PPB_LINK_FILTER, PPB_LINK_PROGRAM };
 enum ppb_mode { PPB_MODE_ANY, PPB_MODE_USER, PPB_MODE_KERNEL };
-enum ppb_member { PPB_MEMBER_NOW = 1, PPB_MEMBER_FROM_EXEC };
 enum ppb_region { PPB_REGION_HEAP, PPB_REGION_STACK, PPB_REGION_VDSO, PPB_REGION_ANON };
 
 struct ppb_counters {

@@ -25,6 +25,8 @@ FEATURES = {
     "prepared_sample": VERSION >= (6, 3),
     # a rejected sample sends no SIGTRAP or SIGIO, and does not count toward REFRESH
     "quiet_rejection": VERSION >= (6, 10),
+    # an inherited event may have PERF_SAMPLE_READ
+    "inherited_sample_read": VERSION >= (6, 12),
     # a watchpoint traps after the store
     "watch_value": X86,
     "x86_64": X86,

@@ -1,17 +1,28 @@
 /* SPDX-License-Identifier: MIT */
-/* The processes of a target, where the event itself cannot follow them. */
+/* Picks out a target's threads, where the event itself cannot follow them. ../members.h describes the table. */
 #pragma once
 
+#include "../members.h"
+
+/* Python replaces this with a map that has room for every id. The kernel gives each entry at least 8 bytes. */
 struct {
-	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, int);
-	__type(value, __u64); /* enum ppb_member, on the main thread */
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__uint(key_size, 4);
+	__uint(value_size, 8);
 } members SEC(".maps");
 
-static __always_inline __u64 membership(struct task_struct___ppb *task)
+static __always_inline __u8 *flags_at(__u64 id)
 {
-	__u64 *member = bpf_task_storage_get(&members, (void *)task->group_leader, NULL, 0);
+	__u32 index = id / 8;
+	__u8 *entry = bpf_map_lookup_elem(&members, &index);
 
-	return member ? *member : 0;
+	return entry ? entry + id % 8 : NULL;
+}
+
+static __always_inline __u8 flags_of(__u64 id)
+{
+	__u8 *flags = flags_at(id);
+
+	return flags ? *flags : 0;
 }

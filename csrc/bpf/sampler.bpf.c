@@ -15,8 +15,8 @@ const volatile bool gated = false;
 const volatile bool members_only = false; /* a per-CPU event stands in for a per-process one */
 const volatile bool contested = false; /* a thread may carry the event more than once */
 const volatile __u32 only_mode = PPB_MODE_ANY;
-const volatile __u32 only_tid = 0;
-const volatile __u32 drain_tid = 0, pump_tid = 0; /* our own threads, where an event would sample them */
+const volatile bool in_one_program = false; /* a member is sampled only until it calls exec */
+const volatile __u32 own_pid = 0; /* set where the event would sample the threads that Profilers run */
 
 struct claim {
 	__u64 epoch, start_time;
@@ -52,6 +52,28 @@ static __always_inline bool is_spare_copy(struct bpf_perf_event_data *ctx)
 	return false;
 }
 
+/* A thread's own events end as it exits. After that it soon has no id for a sample to give. */
+static __always_inline bool is_member(struct bpf_perf_event_data *ctx)
+{
+	__u64 pid, tid, flags;
+
+	if (!ppb_pid(ctx, &pid) || !(flags = flags_of(pid)) || ppb__task()->exit_state)
+		return false;
+	if (in_one_program && flags & PPB_MEMBER_EXECUTED)
+		return false;
+	return flags & PPB_MEMBER_PROCESS || (ppb_tid(ctx, &tid) && flags_of(tid) & PPB_MEMBER_THREAD);
+}
+
+/* pyperfbpf/live/system/own_threads.py sees to it that they have such a name from their birth. */
+static __always_inline bool is_own_thread(struct bpf_perf_event_data *ctx)
+{
+	const char *name = ppb__task()->comm;
+	__u64 pid;
+
+	return name[0] == 'p' && name[1] == 'p' && name[2] == 'b' && name[3] == '-' && ppb_pid(ctx, &pid) &&
+	       pid == own_pid;
+}
+
 static __always_inline bool is_ignored(struct bpf_perf_event_data *ctx)
 {
 	struct ppb_control *shared;
@@ -59,11 +81,9 @@ static __always_inline bool is_ignored(struct bpf_perf_event_data *ctx)
 
 	if (only_mode && ppb_user(ctx, &value) && value != (only_mode == PPB_MODE_USER))
 		return true;
-	if (only_tid && (!ppb_tid(ctx, &value) || value != only_tid))
+	if (members_only && !is_member(ctx))
 		return true;
-	if (drain_tid && ppb_tid(ctx, &value) && value && (value == drain_tid || value == pump_tid))
-		return true;
-	if (members_only && membership(ppb__task()) != PPB_MEMBER_NOW)
+	if (own_pid && is_own_thread(ctx))
 		return true;
 	if (contested && is_spare_copy(ctx))
 		return true;

@@ -28,6 +28,7 @@ struct bpf_map *bpf_object__find_map_by_name(const struct bpf_object *object, co
 /* Programs and links */
 #define BPF_PROG_TYPE_PERF_EVENT ...
 #define BPF_PERF_EVENT ...
+#define BPF_TRACE_ITER ...
 struct bpf_uprobe_opts { size_t sz; uint64_t bpf_cookie; bool retprobe; const char *func_name; ...; };
 const char *bpf_program__name(const struct bpf_program *program);
 const char *bpf_program__section_name(const struct bpf_program *program);
@@ -91,6 +92,7 @@ int bpf_map_lookup_batch(int fd, void *from, void *next, void *keys, void *value
 int bpf_prog_load(int type, const char *name, const char *license, const struct bpf_insn *instructions,
                   size_t count, struct bpf_prog_load_opts *opts);
 int bpf_prog_test_run_opts(int fd, struct bpf_test_run_opts *opts);
+int bpf_iter_create(int link);
 int bpf_link_create(int program, int target, int attach_type, const struct bpf_link_create_opts *opts);
 
 void *mmap(void *address, size_t size, int protection, int flags, int fd, long offset);

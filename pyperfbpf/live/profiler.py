@@ -224,6 +224,9 @@ class Profiler:
         if self._session:
             self._session.resume()
             return
+        if (crowded := self._target._is_crowded(self._subject)) != self._subject.crowded:
+            self._plan = make_plan([self._request], replace(self._subject, crowded=crowded))
+            self._subject.crowded = crowded
         self._session = session = Session(self._plan, self._target, self._subject)
         self._release = weakref.finalize(self, forks.here_only(lambda: _release(session)))
 

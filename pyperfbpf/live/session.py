@@ -19,12 +19,13 @@ from pyperfbpf.live.runtime.collector import Batch, Collector
 from pyperfbpf.live.runtime.descriptors import make_room
 from pyperfbpf.live.runtime.dispatcher import Dispatcher
 from pyperfbpf.live.runtime.interpreters import Interpreters
+from pyperfbpf.live.runtime.members import Members
 from pyperfbpf.live.runtime.pump import Pump
 from pyperfbpf.live.runtime.rings import open_rings
 from pyperfbpf.live.runtime.sampler import Sampler, blank_store
 from pyperfbpf.live.runtime.sideband import SidebandEvents
 from pyperfbpf.live.runtime.unwinding import Unwinding
-from pyperfbpf.live.system import threads
+from pyperfbpf.live.system import own_threads, threads
 from pyperfbpf.live.system.child import Child
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.live.targets.target import Target
@@ -84,7 +85,8 @@ class Session:
         cpus = online_cpus()
         make_room(_DESCRIPTORS_PER_CPU * len(cpus) * len(plan.samplers))
         require_descriptors(_DESCRIPTORS_FOR_NAMES)
-        self.drain = stack.enter_context(closing(Drain(len(plan.samplers))))
+        stack.enter_context(own_threads.nursery())
+        self.drain = stack.enter_context(closing(own_threads.create(lambda: Drain(len(plan.samplers)))))
         counts_stacks = any(s.action.walks and "stack" in s.count_columns for s in plan.samplers)
         unwinding = Unwinding(subject, self.drain, self._feed_unwinding, counts_stacks=counts_stacks)
         self._unwinding = stack.enter_context(closing(unwinding))
@@ -137,7 +139,9 @@ class Session:
         subject = self._subject
         with ExitStack() as stack:
             self._interpreters = Interpreters(stack, cpus)
-            dispatchers = [self._load(stack, plan, cpus) for plan in plans]
+            stands_in = subject.crowded or any(plan.conditions.whole_cpus for plan in plans)
+            members = Members(stack) if stands_in else None
+            dispatchers = [self._load(stack, plan, cpus, members) for plan in plans]
             spare, *rings = open_rings(stack, self.drain, plans, cpus, self._plan.buffer_size)
             if len(rings) > len(plans):
                 self._interpreters.send_names_to(rings.pop())
@@ -159,24 +163,16 @@ class Session:
                 remember(cgroup_names())
             self._sideband = stack.enter_context(closing(SidebandEvents(self._plan, spare)))
             self._target._attach(
-                Attacher(stack, subject, cpus, self.samplers, self._sideband, self.drain, remember)
+                Attacher(
+                    stack, subject, cpus, self.samplers, self._sideband, self.drain, self.collector, members
+                )
             )
             self._stack.enter_context(stack.pop_all())
 
-    def _load(self, stack: ExitStack, plan: SamplerPlan, cpus: list[int]) -> Dispatcher:
-        """An event on whole CPUs would also sample our own threads, so its dispatcher is told of them."""
-        stands_in = plan.conditions.whole_cpus
-        own_threads = [self.drain.tid, *([self._pump.tid] if self._pump else [])]
-        ignored = own_threads if stands_in or self._subject.whole_machine else ()
-        dispatcher = Dispatcher(
-            stack,
-            plan,
-            cpus,
-            self._unwinding,
-            self._interpreters,
-            ignored,
-            (stands_in and self._subject.tid) or 0,
-        )
+    def _load(
+        self, stack: ExitStack, plan: SamplerPlan, cpus: list[int], members: Members | None
+    ) -> Dispatcher:
+        dispatcher = Dispatcher(stack, plan, cpus, self._unwinding, self._interpreters, members)
         dispatcher.install(plan.where.tree, plan.checker.symbols)
         return dispatcher
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from pyperfbpf._native import ffi, lib
 
-THREAD_NAME = "ppb-drain"
 QUEUE_BYTES = 64 << 20
 #: In place of a queue: the ring holds samples, which are to join the side-band records.
 SIDEBAND_SAMPLES = -1
@@ -37,7 +36,6 @@ class Drain:
         self._native = lib.ppb_drain_open(self._queues)
         if not self._native:
             _check(-ffi.errno)
-        self.tid: int = lib.ppb_drain_tid(self._native)
         #: Readable while samples wait, while paused, and once ended.
         self.ready_fd: int = lib.ppb_drain_ready_fd(self._native)
         self.ended_fd: int = lib.ppb_drain_ended_fd(self._native)
@@ -51,8 +49,12 @@ class Drain:
         _check(lib.ppb_drain_add_ring(self._native, fd, size, queue))
 
     def remove_rings(self) -> None:
-        """Also forgets the counter of `end_at`."""
+        """Also forgets the counter of `end_at` and the table of `describe_only`."""
         lib.ppb_drain_remove_rings(self._native)
+
+    def describe_only(self, members: memoryview) -> None:
+        """Keeps only the side-band records of the processes in this table, which must outlive the rings."""
+        lib.ppb_drain_describe_only(self._native, ffi.from_buffer("uint8_t[]", members))
 
     def end_on_exit(self, pidfd: int) -> None:
         _check(lib.ppb_drain_end_on(self._native, pidfd, select.EPOLLIN))

@@ -11,6 +11,7 @@ import threading
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf.live.runtime import attach
 from pyperfbpf.perf.cgroups import cgroup_folder
 from tests.expected import expected
 from tests.faults import (
@@ -76,8 +77,10 @@ def test_a_thread_is_sampled_alone_until_it_exits():
 
 @pytest.mark.parametrize("filtered", [True, False])
 @pytest.mark.parametrize("attempt", range(1 if expected("guest") else 5))
-def test_threads_born_while_we_attach_count_once(filtered, attempt):
+def test_threads_born_while_we_attach_count_once(filtered, attempt, monkeypatch):
     """The slots are many enough that threads born during the attach are still there at the end."""
+    if attempt < 3:  # The others may take the route for crowds.
+        monkeypatch.setattr(attach, "_FEW_THREADS", 10_000)
     slots, pages = 200 if expected("host") else 20, 3
     churn = [workload("churn.c"), str(slots), str(pages)]
     options = in_pages(0, slots * pages) if filtered else {"period": 1, "fields": ["addr"]}
@@ -167,7 +170,8 @@ def test_a_thread_has_room_for_its_descriptors_without_the_spare_ones():
     """With more CPUs than there are spare descriptors, these cover no miscount."""
     script = """
         import resource
-        from pyperfbpf.live.runtime import descriptors
+        from pyperfbpf.live.runtime import attach, descriptors
+        attach._FEW_THREADS = 10_000
         with waiting(60, 1, "linger") as process:
             descriptors._SPARE_DESCRIPTORS = 1
             resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))

@@ -55,7 +55,7 @@ def make_plan(requests: Sequence[Request], subject: Subject) -> Plan:
     samplers = tuple(plan_sampler(request, conditions) for request, conditions in each)
     if_contested: tuple[SamplerPlan, ...] | str
     try:
-        if_contested = tuple(plan_sampler(r, replace(conditions, contested=True)) for r, conditions in each)
+        if_contested = tuple(plan_sampler(r, replace(c, contested=not c.whole_cpus)) for r, c in each)
     except UnsupportedError as error:
         if_contested = str(error)
     data = Flag.MMAP_DATA if any(sampler.needs_data_mappings for sampler in samplers) else 0
@@ -66,5 +66,9 @@ def make_plan(requests: Sequence[Request], subject: Subject) -> Plan:
 def _conditions(request: Request, subject: Subject) -> Conditions:
     # Probing takes a moment, so it waits until the answer matters.
     prepared = not sample_bits(request.columns) & PREPARED or probes.behaviour().prepared_sample
-    whole_cpus = not subject.whole_machine and not request.checker.source.follows_tasks
-    return Conditions(os.uname().machine, prepared, whole_cpus, subject.contested, sysctl("max_stack"))
+    too_many = subject.crowded and subject.tid is None
+    whole_cpus = not subject.whole_machine and (too_many or not request.checker.source.follows_tasks)
+    contested = subject.contested and not whole_cpus
+    return Conditions(
+        os.uname().machine, prepared, whole_cpus, contested, sysctl("max_stack"), subject.whole_machine
+    )

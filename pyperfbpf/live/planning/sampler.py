@@ -44,6 +44,8 @@ class Conditions:
     contested: bool = False
     #: The kernel's limit on the frames of a call chain.
     max_stack: int = lib.PPB_MAX_FRAMES
+    #: The target is all that runs on some CPUs, or in a cgroup.
+    whole_machine: bool = False
 
 
 @dataclass(frozen=True)

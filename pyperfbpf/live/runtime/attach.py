@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from pyperfbpf.errors import TargetError, printable
+from pyperfbpf.live.runtime.collector import Collector
 from pyperfbpf.live.runtime.descriptors import make_room
-from pyperfbpf.live.runtime.pump import THREAD_NAME as PUMP_NAME
+from pyperfbpf.live.runtime.members import Members
+from pyperfbpf.live.runtime.periods import Guards, spans_events
 from pyperfbpf.live.runtime.sampler import Sampler
 from pyperfbpf.live.runtime.sideband import SidebandEvents
-from pyperfbpf.live.system import threads
+from pyperfbpf.live.system import own_threads, probes, threads
 from pyperfbpf.live.system.subject import Subject
-from pyperfbpf.perf.drain import THREAD_NAME as DRAIN_NAME
+from pyperfbpf.perf.attr import Flag
+from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.drain import Drain
-from pyperfbpf.perf.sideband import Sideband
 from pyperfbpf.perf.syscall import PID_CGROUP
-from pyperfbpf.symbols.history.procfs import snapshot
+from pyperfbpf.symbols.history.procfs import mappings, snapshot
 
 _ROUNDS = 4
+_FEW_THREADS = 16
+_MOST_PAIRS = 256  # of a thread and a CPU
+
+
+def is_crowd(thread_count: int) -> bool:
+    """Whether so many threads are better served by an event on each CPU, which other processes pay for too."""
+    return thread_count > _FEW_THREADS and thread_count * len(online_cpus()) > _MOST_PAIRS
 
 
 class Contested(Exception):
@@ -41,7 +49,18 @@ class Attacher:
     samplers: Sequence[Sampler]
     sideband: SidebandEvents
     drain: Drain
-    remember: Callable[[Iterable[Sideband]], None]
+    collector: Collector
+    #: It is there if any event on whole CPUs stands in for events on threads.
+    members: Members | None
+
+    def __post_init__(self) -> None:
+        self._guards: Guards | None = None
+        plans = [sampler.plan for sampler in self.on_tasks if spans_events(sampler.plan)]
+        if plans and not self.subject.whole_machine and self.subject.tid is None:
+            if probes.can_forbid_swaps():
+                self.sideband.forbid_swaps()
+            else:
+                self._guards = Guards(self.stack, plans, self.cpus[0], self.collector)
 
     @property
     def on_tasks(self) -> list[Sampler]:
@@ -55,13 +74,13 @@ class Attacher:
 
     @property
     def contested(self) -> bool:
-        return self.samplers[0].plan.conditions.contested
+        return any(sampler.plan.conditions.contested for sampler in self.samplers)
 
     @contextmanager
     def then_enable(self) -> Iterator[None]:
         """Enables the events that the block opens. Contested ones start enabled, or copies would be missed."""
         for sampler in self.samplers:
-            sampler.set_enabled(self.contested)
+            sampler.set_enabled(sampler.plan.conditions.contested)
         yield
         for sampler in self.samplers:
             if not self.subject.contested and not list(sampler.events):
@@ -70,35 +89,44 @@ class Attacher:
                 )
             sampler.set_enabled(True)
 
-    def open_thread(self, group: int, tid: int, flags: int) -> bool:
-        """The result is False if the thread has exited."""
-        self.sideband.follow(group, tid, flags)
-        return all(sampler.open(group, tid, flags, self.cpus) for sampler in self.on_tasks)
+    def stand_in(self) -> None:
+        """Opens the events that are on whole CPUs in the place of threads. Later steps say whom they sample."""
+        if self.members and self.subject.crowded:
+            self.drain.describe_only(self.members.table)
+            self.sideband.follow(None, -1, 0)
+        for sampler in self.standing_in:
+            sampler.open(None, -1, 0, self.cpus)
 
-    def open_process(self, pid: int, flags: int, *, children: bool) -> bool:
-        """Opens events on each thread of a running process. The result is False if none was alive.
+    def open_command(self, pid: int) -> bool:
+        """Samples a child of ours from its exec on. The result is False if it has exited."""
+        if self.members:
+            self.members.admit_at_exec(pid)
+        for sampler in self.standing_in:
+            sampler.set_enabled(True)
+        return self._open_inherited(pid, pid, Flag.INHERIT | Flag.ENABLE_ON_EXEC)
 
-        A thread born meanwhile may have inherited all of its parent's events, some, or none, and may have missed
-        the filter. So it gets its own as well, and the dispatcher heeds one of each.
+    def open_process(self, pid: int, *, children: bool) -> bool:
+        """Samples every thread of a running process. The result is False if none was alive.
+
+        With `children`, that goes on through an exec, and in the children that it has from now on.
         """
-        older = threads.children_of(pid) if children else set()
-        family, done, alive = {pid}, _own_threads(pid), False
-        for round_ in range(_ROUNDS):
-            if children:
-                family |= {child for member in family for child in threads.children_of(member)} - older
-            new = {tid for member in family for tid in threads.threads_of(member)} - done
-            if not new:
-                break
-            if round_ and self.on_tasks and not self.contested:
-                raise Contested
-            self.make_room(len(new))
-            for tid in sorted(new):
-                alive |= self.open_thread(pid, tid, flags)
-            done |= new
-            threads.await_clones(new - {threading.get_native_id()})
-        for member in family:
-            self.remember(snapshot(member))
-        return alive
+        if self.members and self.subject.crowded:
+            self.members.admit_process(pid, children=children)
+            self._describe(pid)
+            return any(threads.living_threads(pid))
+        return self._open_each_thread(pid, children=children)
+
+    def open_thread(self, pid: int, tid: int) -> bool:
+        """Samples one thread of a process. The result is False if it has exited."""
+        if self.members:
+            self.members.admit_thread(pid, tid)
+        if not self.subject.crowded:
+            siblings = threads.threads_of(pid)  # They can map code that this thread runs.
+            self._make_room(len(siblings) + 1)
+            for sibling in siblings:
+                self.sideband.follow(pid, sibling, Flag.INHERIT | Flag.INHERIT_THREAD)
+        self._describe(pid)
+        return all(sampler.open(pid, tid, 0, self.cpus) for sampler in self.on_tasks)
 
     def open_cpus(self, cpus: Sequence[int], cgroup: int | None = None) -> None:
         """Samples all that runs on those CPUs, or only the cgroup whose folder has that descriptor."""
@@ -106,26 +134,60 @@ class Attacher:
         for sampler in self.samplers:
             sampler.open(None, -1 if cgroup is None else cgroup, 0, cpus, 0 if cgroup is None else PID_CGROUP)
         for pid in threads.processes():
-            self.remember(snapshot(pid))
+            self._describe(pid)
 
-    def stand_in(self, pidfd: int, *, from_exec: bool) -> None:
-        """Opens the events that cannot follow threads, for a process and its later children."""
-        for sampler in self.standing_in:
-            sampler.dispatcher.admit(pidfd, from_exec=from_exec)
-            sampler.open(None, -1, 0, self.cpus)
+    def close_process(self, pid: int) -> None:
+        if self.members:
+            self.drain.flush()  # Its last records are kept only while it is a member.
+            self.members.dismiss(pid)
+        self.sideband.close_group(pid)
+        for sampler in self.on_tasks:
+            sampler.close_group(pid)
 
-    def close_group(self, group: int) -> None:
-        self.sideband.close_group(group)
-        for sampler in self.samplers:
-            sampler.close_group(group)
+    def _open_each_thread(self, pid: int, *, children: bool) -> bool:
+        """A thread born meanwhile may have inherited all of its parent's events, some, or none.
 
-    def make_room(self, thread_count: int) -> None:
+        It may have missed the filter too. So it gets its own as well, and the dispatcher heeds one of each.
+        """
+        flags = Flag.INHERIT if children else Flag.INHERIT | Flag.INHERIT_THREAD | Flag.REMOVE_ON_EXEC
+        older = threads.children_of(pid) if children else set()
+        family, done, alive = {pid}, set[int](), False
+        for round_ in range(_ROUNDS):
+            if children:
+                family |= {child for member in family for child in threads.children_of(member)} - older
+            new: set[int] = set()
+            for member in family:
+                if self.members:
+                    self.members.admit_process(member, children=children)
+                new |= {t for t in threads.threads_of(member) - done if not own_threads.is_ours(member, t)}
+            if not new:
+                break
+            if round_ and self.on_tasks and not self.contested:
+                raise Contested
+            self._make_room(len(new))
+            for tid in sorted(new):
+                alive |= self._open_inherited(pid, tid, flags)
+            done |= new
+            threads.await_clones(new - {threading.get_native_id()})
+        for member in family:
+            self._describe(member)
+        return alive
+
+    def _open_inherited(self, group: int, tid: int, flags: int) -> bool:
+        if self._guards:
+            self._guards.guard(tid)
+        followed = self.sideband.follow(group, tid, flags)
+        return followed and all(sampler.open(group, tid, flags, self.cpus) for sampler in self.on_tasks)
+
+    def _describe(self, pid: int) -> None:
+        """Notes the names and mappings that a process had before its side-band events were open."""
+        if self.members and threads.thread_count(pid) > _FEW_THREADS:
+            self.collector.remember(self.members.thread_names(pid))
+            self.collector.remember(mappings(pid, anonymous_data=self.sideband.tells_of_data))
+        else:
+            self.collector.remember(snapshot(pid))
+
+    def _make_room(self, thread_count: int) -> None:
         """Each thread and CPU takes a side-band event, and for each sampler an event and perhaps its leader."""
-        make_room(thread_count * len(self.cpus) * (1 + 2 * len(self.samplers)))
-
-
-def _own_threads(pid: int) -> set[int]:
-    """The threads that drain rings, for this Profiler or another."""
-    mine = threads.threads_of(pid) if pid == os.getpid() else ()
-    pumps = {thread.native_id for thread in threading.enumerate() if thread.name == PUMP_NAME}
-    return {tid for tid in mine if tid in pumps or threads.thread_name(tid) == DRAIN_NAME}
+        guards = 2 if self._guards else 0
+        make_room(thread_count * (len(self.cpus) * (1 + 2 * len(self.on_tasks)) + guards))

@@ -28,6 +28,7 @@ from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges
 from pyperfbpf.live.planning.sampler import SamplerPlan
 from pyperfbpf.live.runtime.counting import count_table
 from pyperfbpf.live.runtime.interpreters import Interpreters
+from pyperfbpf.live.runtime.members import Members
 from pyperfbpf.live.runtime.unwinding import Unwinding
 from pyperfbpf.live.system import probes
 from pyperfbpf.perf.attr import Flag
@@ -42,7 +43,8 @@ _TOO_COMPLEX = ("too complex", "too large")
 class Dispatcher:
     """The BPF program that one event is attached to. What it opens is closed by `stack`.
 
-    It ignores samples of the `own_threads` and, if `only_tid` is given, those of every thread but that one.
+    Where its event fires on whole CPUs, it ignores the threads that Profilers run. If it stands in for events on
+    the target's threads, it also ignores all but the `members`.
     """
 
     def __init__(
@@ -52,8 +54,7 @@ class Dispatcher:
         cpus: Sequence[int],
         unwinding: Unwinding,
         interpreters: Interpreters,
-        own_threads: Sequence[int] = (),
-        only_tid: int = 0,
+        members: Members | None = None,
     ) -> None:
         self._action, self._stack, self.unwinding = plan.action, stack, unwinding
         self._program = plan.program
@@ -77,15 +78,16 @@ class Dispatcher:
         constants = {
             "limit": plan.limit,
             "gated": plan.gate is not None,
-            "members_only": plan.conditions.whole_cpus and not only_tid,
+            "members_only": plan.conditions.whole_cpus,
             "contested": plan.conditions.contested,
             "only_mode": _only_mode(plan.excluded),
-            "only_tid": only_tid,
+            "in_one_program": plan.source.in_one_program,
             "max_frames": min(plan.conditions.max_stack, lib.PPB_MAX_FRAMES),
             "page_shift": mmap.PAGESIZE.bit_length() - 1,
-            **dict(zip(("drain_tid", "pump_tid"), own_threads, strict=False)),
+            "own_pid": os.getpid() if plan.conditions.whole_cpus or plan.conditions.whole_machine else 0,
         }
         shared: dict[str, Any] = {**maps, **(plan.gate.maps if plan.gate else {})}
+        shared |= members.maps if members else {}
         if plan.program and "ppb_consumed" in plan.program._object.maps:
             shared["ppb_consumed"] = plan.program._object.maps["ppb_consumed"]
         self._object = stack.enter_context(BpfObject(probes.OBJECTS / "sampler.bpf.o", constants, shared))
@@ -131,17 +133,6 @@ class Dispatcher:
 
     def set_output(self, cpu: int, event_fd: int) -> None:
         self._maps["outputs"].update(struct.pack("I", cpu), struct.pack("I", event_fd))
-
-    def admit(self, pidfd: int, *, from_exec: bool) -> None:
-        """Makes a process, and its later children, the target of events that sample whole CPUs."""
-        members = self._object.maps["members"]
-        follower = self._stack.enter_context(
-            BpfObject(probes.OBJECTS / "follow.bpf.o", maps={"members": members})
-        )
-        for name in ("ppb_forked", "ppb_executed"):
-            follower.programs[name].attach()
-        state = lib.PPB_MEMBER_FROM_EXEC if from_exec else lib.PPB_MEMBER_NOW
-        members._raw.update(struct.pack("i", pidfd), struct.pack("Q", state))
 
     def counters(self) -> dict[str, int]:
         return dict(zip(_COUNTERS, np.concatenate(self._per_cpu).sum(axis=0).tolist(), strict=True))

@@ -7,14 +7,14 @@ import select
 import threading
 from collections.abc import Callable
 
-THREAD_NAME = "ppb-pump"
+from pyperfbpf.live.system import own_threads
 
 _TICK_MILLISECONDS = 50
 _ONE = (1).to_bytes(8, "little")
 
 
 class Pump:
-    """Calls `step` regularly from `begin` on. It is made before any event is, so that it inherits none.
+    """Calls `step` regularly from `begin` on.
 
     It also calls it at once when the eventfd `bell` is added to.
     """
@@ -24,9 +24,7 @@ class Pump:
         self._begun = False
         self._quit = threading.Event()
         self.failure: Exception | None = None
-        self._thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
-        self._thread.start()
-        self.tid = self._thread.native_id or 0
+        self._thread = own_threads.start("ppb-pump", self._run)
 
     def begin(self) -> None:
         self._begun = True
@@ -35,8 +33,7 @@ class Pump:
         if not self._quit.is_set():
             self._quit.set()
             os.write(self._bell, _ONE)
-        if self._thread is not threading.current_thread():  # where the garbage collector may have called us
-            self._thread.join()
+        own_threads.join(self._thread)
 
     def _run(self) -> None:
         poller = select.poll()

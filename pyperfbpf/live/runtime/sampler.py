@@ -137,7 +137,8 @@ class Sampler:
         trips_itself = attr.bp_type & BP_READ  # Our own reads of the watched memory are events too.
         if not counts_overflows or trips_itself or self.plan.conditions.contested:
             return None
-        return self.events.totals()[0] - reached
+        missed = self.events.totals()[0] - reached
+        return None if missed and self.plan.conditions.whole_cpus else missed  # They may be anyone's.
 
     def _located(self, attr: Attr) -> Attr:
         return attr if self._address is None else replace(attr, config1=self._address)

@@ -17,7 +17,7 @@ from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.errors import Error, UnsupportedError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.perf import syscall
-from pyperfbpf.perf.attr import Attr, Flag, Type
+from pyperfbpf.perf.attr import DUMMY, Attr, Flag, Type
 from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.events import Event, parse_event
 from pyperfbpf.perf.explain import explain
@@ -81,6 +81,19 @@ def behaviour() -> Behaviour:
         found = probe.globals
         flags = (bool(found[name]) for name in ("has_kfunc", "was_prepared"))
         return Behaviour._make((*flags, found["runs"] >= _PROBE_FAULTS))
+
+
+@cache
+def can_forbid_swaps() -> bool:
+    """Whether an inherited event may have PERF_SAMPLE_READ, as from Linux 6.12. See runtime/periods.py."""
+    flags = Flag.DISABLED | Flag.INHERIT | _USER_ONLY
+    try:
+        os.close(syscall.open_event(Attr(Type.SOFTWARE, DUMMY, 1, Sample.TID | Sample.READ, 0, flags), 0, -1))
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return False
+    return True
 
 
 def refusal(event: Event, pid: int) -> OSError | None:

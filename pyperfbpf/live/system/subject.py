@@ -30,6 +30,8 @@ class Subject:
     whole_machine: bool = False
     #: Its threads may be born at any time while we attach.
     contested: bool = False
+    #: It has too many threads for events on each, so it gets events on whole CPUs. This is settled at the start.
+    crowded: bool = False
 
     def files(self, name: str | None = None) -> list[str]:
         """The program and then its libraries; or those with a name such as "libc" or "c"; or else that file."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,8 +48,23 @@ def children_of(pid: int) -> set[int]:
     return {int(child) for children in lists for child in children.split()}
 
 
-def thread_name(tid: int) -> str:
-    return os.fsdecode(_read(f"/proc/{tid}/comm")[:-1])
+def thread_count(pid: int) -> int:
+    """This takes no listing. It is 0 for a process that has gone."""
+    try:
+        return os.stat(f"/proc/{pid}/task").st_nlink - 2
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return 0
+
+
+def living_threads(pid: int) -> Iterator[int]:
+    """The main thread comes first, unless it has exited and left the others to run on."""
+    if _state(pid) not in b"ZX":
+        yield pid
+    yield from (tid for tid in sorted(threads_of(pid) - {pid}) if _state(tid) not in b"ZX")
+
+
+def thread_name(pid: int, tid: int) -> str:
+    return os.fsdecode(_read(f"/proc/{pid}/task/{tid}/comm")[:-1])
 
 
 def in_first_pid_namespace() -> bool:
@@ -66,7 +81,11 @@ def await_clones(tids: Iterable[int]) -> None:
 
 
 def _is_busy(tid: int) -> bool:
-    return _read(f"/proc/{tid}/task/{tid}/stat").rpartition(b") ")[2][:1] in (b"R", b"D")
+    return _state(tid) in b"RD"
+
+
+def _state(tid: int) -> bytes:
+    return _read(f"/proc/{tid}/task/{tid}/stat").rpartition(b") ")[2][:1] or b"X"
 
 
 def _run_time(tid: int) -> int:

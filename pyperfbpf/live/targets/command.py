@@ -12,7 +12,6 @@ from pyperfbpf.live.system.child import Launch, Stream, find_program
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.live.targets.process import attach_process
 from pyperfbpf.live.targets.target import Target, Text, checked_text
-from pyperfbpf.perf.attr import Flag
 
 
 class Command(Target):
@@ -64,9 +63,7 @@ class Command(Target):
         if any(sampler.plan.source.in_one_program for sampler in attacher.samplers):
             attach_process(attacher)  # It is being held just past its exec, so it is a running process.
             return
-        attacher.stand_in(child.pidfd, from_exec=True)
-        for sampler in attacher.standing_in:
-            sampler.set_enabled(True)
-        if not attacher.open_thread(child.pid, child.pid, Flag.INHERIT | Flag.ENABLE_ON_EXEC):
+        attacher.stand_in()
+        if not attacher.open_command(child.pid):
             raise TargetError("the command was killed before it began.")
         attacher.drain.end_on_exit(child.pidfd)

@@ -7,20 +7,18 @@ import fnmatch
 import os
 import re
 import select
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pyperfbpf.errors import UnsupportedError, UsageError, printable
-from pyperfbpf.live.runtime.attach import Attacher
+from pyperfbpf.errors import UsageError, printable
+from pyperfbpf.live.runtime.attach import Attacher, is_crowd
+from pyperfbpf.live.system import own_threads, threads
 from pyperfbpf.live.system.connector import Change, Connector
 from pyperfbpf.live.system.forks import here_only
 from pyperfbpf.live.system.subject import Subject
-from pyperfbpf.live.system.threads import processes
 from pyperfbpf.live.targets.target import Target
-from pyperfbpf.perf.attr import Flag
 
 _NAME_SIZE = 15  # the kernel keeps no more of a name
 _PF_FORKNOEXEC = 0x40
@@ -47,17 +45,17 @@ class Named(Target):
     def _subject(self) -> Subject:
         return Subject(contested=True)
 
-    def _attach(self, attacher: Attacher) -> None:
-        if attacher.standing_in:
-            raise UnsupportedError("IBS for processes by name needs Linux 6.2. Sample the System, by `comm`.")
+    def _is_crowded(self, subject: Subject) -> bool:
+        named = (pid for pid in threads.processes() if _birth_if_named(self._pattern, pid) is not None)
+        return is_crowd(sum(map(threads.thread_count, named)))
 
+    def _attach(self, attacher: Attacher) -> None:
         def found(pid: int) -> None:
-            attacher.open_process(
-                pid, Flag.INHERIT | Flag.INHERIT_THREAD | Flag.REMOVE_ON_EXEC, children=False
-            )
+            attacher.open_process(pid, children=False)
 
         with attacher.then_enable():
-            attacher.stack.enter_context(self._follow(found, attacher.close_group))
+            attacher.stand_in()
+            attacher.stack.enter_context(self._follow(found, attacher.close_process))
 
     @contextlib.contextmanager
     def _follow(self, found: Callable[[int], None], gone: Callable[[int], None]) -> Iterator[None]:
@@ -72,11 +70,9 @@ class Named(Target):
             if not follower.errors:
                 done = os.eventfd(0)
                 stack.callback(os.close, done)
-                thread = threading.Thread(
-                    target=follower.run, args=(connector, done), name="pyperfbpf-named", daemon=True
-                )
-                thread.start()
-                stack.callback(here_only(thread.join))
+                stack.enter_context(own_threads.nursery())
+                thread = own_threads.start("ppb-named", lambda: follower.run(connector, done))
+                stack.callback(here_only(lambda: own_threads.join(thread)))
                 stack.callback(here_only(lambda: os.eventfd_write(done, 1)))
                 yield
         if follower.errors:
@@ -114,7 +110,7 @@ class _Follower:
             self.errors.append(error)
 
     def scan(self) -> None:
-        for pid in {*self._followed, *processes()}:
+        for pid in {*self._followed, *threads.processes()}:
             self._review(pid)
 
     def _apply(self, change: Change) -> None:
@@ -129,7 +125,7 @@ class _Follower:
 
     def _review(self, pid: int, new_image: bool = False, *, unless_executed: bool = False) -> None:
         now = time.monotonic_ns()
-        born = self._birth_if_named(pid, unless_executed)
+        born = _birth_if_named(self._pattern, pid, unless_executed)
         known = self._followed.get(pid)
         if known and (new_image or known.born != born):
             del self._followed[pid]
@@ -144,24 +140,26 @@ class _Follower:
         except Exception as error:
             self.errors = self.errors or [error]
 
-    def _birth_if_named(self, pid: int, unless_executed: bool) -> int | None:
-        try:
-            head, _, tail = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")
-            names = _names(pid, head.partition(b" (")[2])
-            if pid == os.getpid() or not any(self._pattern.match(os.fsdecode(name)) for name in names):
-                return None
-        except (FileNotFoundError, ProcessLookupError, PermissionError):
+
+def _birth_if_named(pattern: re.Pattern[str], pid: int, unless_executed: bool = False) -> int | None:
+    try:
+        head, _, tail = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")
+        names = _names(pid, head.partition(b" (")[2])
+        if pid == os.getpid() or not any(pattern.match(os.fsdecode(name)) for name in names):
             return None
-        fields = tail.split()
-        state, flags, threads, born = fields[0], int(fields[6]), int(fields[17]), int(fields[19])
-        if unless_executed and not flags & _PF_FORKNOEXEC:
-            return None
-        return None if state in b"ZX" and threads <= 1 else born  # the first thread may exit before the rest
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return None
+    fields = tail.split()
+    state, flags, count, born = fields[0], int(fields[6]), int(fields[17]), int(fields[19])
+    if unless_executed and not flags & _PF_FORKNOEXEC:
+        return None
+    return None if state in b"ZX" and count <= 1 else born  # the first thread may exit before the rest
 
 
 def _names(pid: int, short: bytes) -> Iterator[bytes]:
     yield short
     if len(short) == _NAME_SIZE:  # the whole is in the command line: first, or after a script's interpreter
-        for word in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[:3]:
+        tid = next(threads.living_threads(pid), pid)
+        for word in Path(f"/proc/{tid}/cmdline").read_bytes().split(b"\0")[:3]:
             if (name := os.path.basename(word)).startswith(short):
                 yield name

@@ -8,13 +8,11 @@ import threading
 from typing import SupportsIndex
 
 from pyperfbpf.errors import TargetError, notice
-from pyperfbpf.live.runtime.attach import Attacher
+from pyperfbpf.live.runtime.attach import Attacher, is_crowd
 from pyperfbpf.live.system import threads
 from pyperfbpf.live.system.child import open_pidfd
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.live.targets.target import Target
-from pyperfbpf.perf.attr import Flag
-from pyperfbpf.symbols.history.procfs import snapshot
 
 _MAX_ID = (1 << 31) - 1
 _COST_OF_COPIES = {
@@ -38,6 +36,9 @@ class Process(Target):
             raise TargetError(f"{pid} is a thread of process {owner}. Sample that process, or Thread({pid}).")
         return Subject(pid)
 
+    def _is_crowded(self, subject: Subject) -> bool:
+        return is_crowd(threads.thread_count(subject.pid or 0))
+
     def _attach(self, attacher: Attacher) -> None:
         attach_process(attacher)
 
@@ -54,17 +55,15 @@ class Thread(Target):
     def _subject(self) -> Subject:
         return Subject(threads.process_of(self._tid, "thread"), self._tid)
 
+    def _is_crowded(self, subject: Subject) -> bool:
+        return is_crowd(threads.thread_count(subject.pid or 0))
+
     def _attach(self, attacher: Attacher) -> None:
         pid, tid = attacher.subject.pid or 0, self._tid
-        siblings = threads.threads_of(pid)  # They can map code that this thread runs.
-        attacher.make_room(len(siblings) + 1)
         with attacher.then_enable():
-            for sibling in siblings:
-                attacher.sideband.follow(pid, sibling, Flag.INHERIT | Flag.INHERIT_THREAD)
-            attacher.remember(snapshot(pid))
-            for sampler in attacher.samplers:
-                if not sampler.open(pid, -1 if sampler.plan.conditions.whole_cpus else tid, 0, attacher.cpus):
-                    raise _gone("thread", tid)
+            attacher.stand_in()
+            if not attacher.open_thread(pid, tid):
+                raise _gone("thread", tid)
             try:
                 attacher.drain.end_on_hangup(attacher.sideband.open_sentinel(pid, tid))
             except ProcessLookupError:
@@ -79,11 +78,11 @@ def attach_process(attacher: Attacher) -> None:
         raise _gone("process", pid) from None
     attacher.stack.callback(os.close, pidfd)
     with attacher.then_enable():
-        attacher.stand_in(pidfd, from_exec=False)
-        if not attacher.open_process(pid, Flag.INHERIT, children=True):
+        attacher.stand_in()
+        if not attacher.open_process(pid, children=True):
             raise _gone("process", pid)
         attacher.drain.end_on_exit(pidfd)
-    for sampler in attacher.samplers if attacher.contested else ():
+    for sampler in attacher.on_tasks if attacher.contested else ():
         if cost := _COST_OF_COPIES.get(sampler.plan.event.kind):
             notice(
                 f"process {pid} started threads as we attached, so some may carry the event twice or more. "

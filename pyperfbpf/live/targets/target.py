@@ -18,6 +18,10 @@ class Target:
         """Finds what the description stands for now, or raises a TargetError."""
         raise NotImplementedError
 
+    def _is_crowded(self, subject: Subject) -> bool:
+        """Whether it has too many threads now to open events on each."""
+        return False
+
     def _attach(self, attacher: Attacher) -> None:
         """Opens the events, enables them, and tells the drain what ends the run."""
         raise NotImplementedError

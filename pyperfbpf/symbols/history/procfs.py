@@ -10,6 +10,8 @@ from pyperfbpf.symbols.binaries.elf import build_id_in
 
 KERNEL = "[kernel.kallsyms]"
 
+_ANONYMOUS_DATA = b"-p 00000000 00:00 0 "  # how such a line of /proc/PID/maps ends
+
 
 def snapshot(pid: int) -> list[Sideband]:
     """A process's thread names and mappings, as far as it still exists and we may look."""
@@ -17,11 +19,13 @@ def snapshot(pid: int) -> list[Sideband]:
     return [*(Comm(0, pid, tid, os.fsdecode(n[:-1])) for tid, n in names.items() if n), *mappings(pid)]
 
 
-def mappings(pid: int) -> list[Mmap]:
+def mappings(pid: int, *, anonymous_data: bool = True) -> list[Mmap]:
+    """Each thread's stack is two mappings of anonymous data, so leaving those out can save much time."""
     # A main thread that has exited shows no mappings, though the other threads run on.
     for tid in _threads(pid):
         if text := _read(f"/proc/{pid}/task/{tid}/maps"):
-            return [_mapping(pid, tid, line) for line in text.split(b"\n") if line]
+            lines = (line for line in text.split(b"\n") if line)
+            return [_mapping(pid, tid, n) for n in lines if anonymous_data or not n.endswith(_ANONYMOUS_DATA)]
     return []
 
 

@@ -1,0 +1,58 @@
+"""Which processes and threads are the target's, for events that fire on the whole machine."""
+
+from __future__ import annotations
+
+import os
+from contextlib import ExitStack, closing
+
+from pyperfbpf._native import ffi, lib
+from pyperfbpf.bpf.iterators import iterate
+from pyperfbpf.bpf.object import BpfObject
+from pyperfbpf.bpf.raw import MMAPABLE, MapType, RawMap, run_program
+from pyperfbpf.live.system import probes
+from pyperfbpf.perf.sideband import Comm
+
+_IDS_IN_AN_ENTRY = 8
+
+
+class Members:
+    """The table of csrc/members.h, and the BPF programs that keep it current through forks and execs.
+
+    All of a Profiler's samplers share one. What it opens is closed by `stack`.
+    """
+
+    def __init__(self, stack: ExitStack) -> None:
+        entries = lib.PPB_IDS // _IDS_IN_AN_ENTRY
+        raw = RawMap(MapType.ARRAY, "ppb_members", 4, _IDS_IN_AN_ENTRY, entries, MMAPABLE)
+        #: For an object that includes csrc/bpf/members.h.
+        self.maps = {"members": stack.enter_context(closing(raw))}
+        self.table = memoryview(raw.memory())
+        stack.callback(delattr, self, "table")
+        self._follower = stack.enter_context(BpfObject(probes.OBJECTS / "follow.bpf.o", maps=self.maps))
+        run_program(self._follower.programs["ppb_note_namespace"].fileno())
+        for name in ("ppb_born", "ppb_executed"):
+            self._follower.programs[name].attach()
+
+    def admit_process(self, pid: int, *, children: bool) -> None:
+        """With `children` it stays through an exec, and so do those that it forks. Without, an exec ends it."""
+        lasting = lib.PPB_MEMBER_HEREDITARY if children else lib.PPB_MEMBER_UNTIL_EXEC
+        self.table[pid] |= lib.PPB_MEMBER_PROCESS | lib.PPB_MEMBER_DESCRIBED | lasting
+
+    def admit_at_exec(self, pid: int) -> None:
+        self.table[pid] = lib.PPB_MEMBER_FROM_EXEC | lib.PPB_MEMBER_DESCRIBED | lib.PPB_MEMBER_HEREDITARY
+
+    def admit_thread(self, pid: int, tid: int) -> None:
+        self.table[pid] |= lib.PPB_MEMBER_DESCRIBED
+        self.table[tid] |= lib.PPB_MEMBER_THREAD
+
+    def dismiss(self, pid: int) -> None:
+        self.table[pid] = 0
+
+    def thread_names(self, pid: int) -> list[Comm]:
+        """For thousands of threads, this is far quicker than a file in /proc for each."""
+        self._follower.globals["listed_pid"] = pid
+        listed = iterate(self._follower.programs["ppb_list_threads"])
+        return [
+            Comm(0, pid, thread.tid, os.fsdecode(ffi.string(thread.name)))
+            for thread in ffi.from_buffer("struct ppb_thread_name[]", listed)
+        ]
