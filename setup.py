@@ -26,13 +26,13 @@ WARNINGS = ["-Wall", "-Wextra", *(["-Werror"] if os.environ.get("CI") else [])]
 
 
 def import_builder():
-    """pyperfbpf.build, without the package's __init__, which needs the extension that we are building."""
+    """pyperfbpf.build, without the package's __init__, which needs the extension that we are building.
+
+    The empty package stays in place, because setuptools goes on to import our entry points if we are installed.
+    """
     package = sys.modules["pyperfbpf"] = types.ModuleType("pyperfbpf")
     package.__path__ = [str(Path("pyperfbpf").absolute())]
-    try:
-        return importlib.import_module("pyperfbpf.build")
-    finally:
-        del sys.modules["pyperfbpf"]
+    return importlib.import_module("pyperfbpf.build")
 
 
 builder = import_builder()
