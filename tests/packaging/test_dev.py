@@ -94,6 +94,6 @@ def test_tests_run_side_by_side_unless_marked_alone(tmp_path):
     (tmp_path / "test_three.py").write_text(SIDE_BY_SIDE)
     command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", "-n2", "--timeout=120"]
     command += [f"--basetemp={tmp_path}/base"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTEST_ADDOPTS": ""}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert "3 passed" in done.stdout, done.stdout
