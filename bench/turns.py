@@ -39,28 +39,30 @@ class Subject:
 
 
 @contextmanager
-def subjects(count, job="faults", depth=1):
-    """Subjects on the last CPU. We, and the tools that we start, stay off it if there is another."""
+def subjects(count, job="faults", depth=1, command=None):
+    """Subjects on the last CPU. We, and the tools that we start, stay off it if there is another.
+
+    `command` is another program that takes turns as subject.c does.
+    """
+    command = command or [native("subject.c"), job, depth]
     allowed = os.sched_getaffinity(0)
     theirs = {max(allowed)}
     with ExitStack() as stack:
         stack.callback(os.sched_setaffinity, 0, allowed)
         os.sched_setaffinity(0, allowed - theirs or allowed)
-        started = [
-            Subject(stack.enter_context(running([native("subject.c"), job, depth]))) for _ in range(count)
-        ]
+        started = [Subject(stack.enter_context(running(command))) for _ in range(count)]
         for subject in started:
             os.sched_setaffinity(subject.pid, theirs)
             subject.turn(PAGES if job == "faults" else 0)  # takes the faults of its own code and page tables
         yield started
 
 
-def added_costs(contestants, rounds, *, job="faults", depth=1, events=PAGES, clock="cpu"):
+def added_costs(contestants, rounds, *, job="faults", depth=1, events=PAGES, clock="cpu", command=None):
     """The ns that each contestant adds to one event.
 
     A contestant maps a Subject to a context manager, which attaches on entry and checks its counts on exit.
     """
-    with subjects(len(contestants) + 1, job, depth) as (bare, *others), ExitStack() as stack:
+    with subjects(len(contestants) + 1, job, depth, command) as (bare, *others), ExitStack() as stack:
         for attach, subject in zip(contestants.values(), others, strict=True):
             stack.enter_context(attach(subject))
         order, chance = [bare, *others], random.Random()

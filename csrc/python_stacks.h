@@ -1,6 +1,8 @@
 /* What the BPF code that reads CPython's stacks shares with Python. docs/python.md explains the method. */
 #pragma once
 
+#include "python_labels.h"
+
 #define PPB_PYTHON_MAX_FRAMES 1024
 #define PPB_PYTHON_MAX_WORDS 2049 /* each frame may have an anchor, and the stack may end in a mark */
 
@@ -115,4 +117,6 @@ struct ppb_python {
 	struct ppb_python_known_code known[4096];
 	unsigned long long verdicts[2048];
 	struct ppb_python_thread threads[256];
+
+	struct ppb_labels labels;
 };

@@ -17,7 +17,7 @@ enum ppb_region { PPB_REGION_HEAP, PPB_REGION_STACK, PPB_REGION_VDSO, PPB_REGION
 struct ppb_counters {
 	unsigned long long seen, kept, filtered, gated, consumed, lost, undecided;
 	unsigned long long ignored; /* not the target's, or past the limit */
-	unsigned long long unsignalled;
+	unsigned long long unsignalled, unread_labels;
 	unsigned long long overflow_count, overflow_period; /* what a full table of counts had no room for */
 };
 
@@ -62,7 +62,7 @@ struct ppb_memo {
  */
 struct ppb_cpu {
 	struct ppb_counters counters;
-	unsigned long long zero, scalar, padding[2];
+	unsigned long long zero, scalar, padding;
 	unsigned long long has_stack; /* `chain` holds this sample's whole stack */
 	unsigned long long words[PPB_WORDS];
 	struct ppb_memo memos[PPB_MEMOS];

@@ -11,6 +11,7 @@ from pyperfbpf.errors import (
     TargetError,
     UnsupportedError,
 )
+from pyperfbpf.labels import label
 from pyperfbpf.live.features import features
 from pyperfbpf.live.gates.gate import Gate
 from pyperfbpf.live.profiler import Profiler, record
@@ -48,6 +49,7 @@ __all__ = [
     "UnsupportedError",
     "Watchpoint",
     "features",
+    "label",
     "load",
     "record",
 ]

@@ -83,7 +83,8 @@ ROUTINE append_chain_key(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, _
 ROUTINE deliver(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, __u64 size)
 {
 	cpu->counters.kept++;
-	if (bpf_perf_event_output(ctx, &outputs, BPF_F_CURRENT_CPU, cpu->payload, at_most(size, sizeof(cpu->payload))))
+	if (size > sizeof(cpu->payload) ||
+	    bpf_perf_event_output(ctx, &outputs, BPF_F_CURRENT_CPU, cpu->payload, at_most(size, sizeof(cpu->payload))))
 		cpu->counters.lost++;
 	return 0;
 }

@@ -18,6 +18,7 @@
 #include "routines.h"
 
 #include "python/anchors.h"
+#include "python/labels.h"
 #include "python/match.h"
 #include "python/send.h"
 #include "python/walk.h"
@@ -73,7 +74,8 @@ ROUTINE append_python_key(void *ctx, struct ppb_cpu *cpu, __u64 at)
 	return at + 8;
 }
 
-#define ROUTINES(X) X(python_walk) X(python_has) X(prefer_python) X(append_python_stack) X(append_python_key)
+#define ROUTINES(X) \
+	X(python_walk) X(python_has) X(prefer_python) X(append_python_stack) X(append_python_key) LABEL_ROUTINES(X)
 
 const volatile char routine_names[] = ROUTINES(NAME);
 

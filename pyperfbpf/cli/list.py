@@ -24,6 +24,7 @@ def list_(what: str) -> None:
             click.echo(f"\n{NO_PMU}")
     else:
         rows = [(f.name, f.dtype if f.numeric else "", _describe(f)) for f in FIELDS.values()]
+        rows.append(("label.NAME", "", "a string that pb.label(NAME=...) set [missing: outside its block]"))
         click.echo(headed([("field", "type", ""), *rows], "<<<"))
         click.echo("\nraw.u8(OFFSET) to raw.u64(OFFSET) read the raw data, and mem.u8(ADDRESS) to")
         click.echo("mem.u64(ADDRESS) the sampled process's memory.")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from pyperfbpf.filters import build, scope, syntax, tree
+from pyperfbpf.filters.labels import label_among
 from pyperfbpf.filters.params import too_many_members
 from pyperfbpf.filters.source import MAX_MEMBERS, MAX_TERMS, Fault, quoted
 from pyperfbpf.filters.syntax import Syntax, is_signed
@@ -35,6 +36,8 @@ class Members:
             indices = [i for name, at in names for i in scope.event_indices(self._scope, name, at.span)]
             return tree.Member(tree.Read("event"), build.ranges((i, i + 1) for i in indices))
         if column := scope.text_column(self._scope, subject):
+            if self._scope.any_label:
+                return label_among(column, left, self._strings(subject, right))
             wanted = {text for text, _ in self._strings(subject, right)}
             found = (i for i, text in enumerate(self._scope.texts[column]) if text in wanted)
             return tree.Member(tree.Read(column), build.ranges((i, i + 1) for i in found))

@@ -11,6 +11,7 @@ from typing import Literal
 from pyperfbpf.errors import Error, printable, suggest
 from pyperfbpf.fields.data_src import CONSTANTS
 from pyperfbpf.fields.table import REGISTERS, spellings
+from pyperfbpf.filters.labels import label_field
 from pyperfbpf.filters.source import Fault, Span, quoted, shortened
 from pyperfbpf.filters.syntax import Name, String, Syntax
 from pyperfbpf.filters.tree import Named
@@ -27,6 +28,7 @@ _USAGE = {
     "mapping": "addr in mapping('[heap]')",
     "python": "stack has python('Handler.*')",
     "comm": "comm == 'worker'",
+    "label": "label.route == '/cart'",
     "event": "event == 'cycles'",
     "raw": "raw.u32(0) == 1",
     "branches": "branch.to has symbol('malloc')",
@@ -52,6 +54,8 @@ class Scope:
     region: Callable[[Named], None] = lambda region: None
     #: The width of `value`: its watchpoint's.
     value_bits: int = 64
+    #: Live only: any `label.NAME` can be read.
+    any_label: bool = False
     #: Offline only: the names of the events, and of the numeric columns that are no fields, such as expressions.
     events: Sequence[str] = ()
     columns: Sequence[str] = ()
@@ -63,6 +67,8 @@ class Scope:
 
 def text_column(scope: Scope, name: str) -> str | None:
     """Returns the column of strings that a name in a filter stands for. Filters ignore the case of names."""
+    if scope.any_label:
+        return label_field(name)
     return next((column for column in scope.texts if column.lower() == name), None)
 
 
@@ -125,6 +131,8 @@ def misused(name: Name, scope: Scope) -> Fault:
         return Fault(name.span, f"`{text}` cannot be used like this", f"For example: {_USAGE[text]}")
     if text_column(scope, text):
         return Fault(name.span, f"`{text}` holds strings, not numbers", f"For example: {text} == 'name'")
+    if label_field(text):
+        return Fault.saying(name.span, scope.refusal(text) or "")
     if text in fields or text in CONSTANTS:
         return Fault(name.span, f"`{text}` is not a function")
     for arch in REGISTERS:

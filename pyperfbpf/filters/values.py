@@ -167,5 +167,5 @@ class Values:
 
 
 def stray_string(span: Span) -> Fault:
-    cure = "Strings go with `comm` and `cgroup`, and in symbol() and mapping()."
+    cure = "Strings go with `comm`, `cgroup` and `label.NAME`, and in symbol() and mapping()."
     return Fault(span, "expected a number, not a string", cure)

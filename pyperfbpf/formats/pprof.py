@@ -14,7 +14,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from pyperfbpf.errors import printable
 from pyperfbpf.fields.ragged import flatten, slices
+from pyperfbpf.filters.labels import label_field
 from pyperfbpf.formats.profile import Profile, by_event, frame_name, summarise, unit
+from pyperfbpf.labels import PREFIX
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.stacks.resolve import TRUNCATED, Frame
@@ -38,6 +40,7 @@ _MESSAGES = {
 def write(file: BinaryIO, samples: Samples, stats: Stats, where: str | None) -> None:
     """Each event has two values, its samples and its periods."""
     events = by_event(samples)
+    labels = [name for name in samples.columns if label_field(name)]
     with gzip.GzipFile("", "wb", 1, file, mtime=0) as stream:
         encoder = _Encoder(stream, 2 * len(events))
         tail, strings = encoder.tail, encoder.strings
@@ -47,7 +50,7 @@ def write(file: BinaryIO, samples: Samples, stats: Stats, where: str | None) -> 
             counted = "samples" if len(events) == 1 else f"{name} samples"
             tail.sample_type.add(type=strings[counted], unit=strings["count"])
             tail.sample_type.add(type=strings[name], unit=strings[measure])
-            encoder.add(summarise(part, lines=True), 2 * number)
+            encoder.add(summarise(part, lines=True, columns=labels), 2 * number)
         tail.default_sample_type = tail.sample_type[1].type
         if len(samples) and "time" in samples.columns:
             tail.duration_nanos = int(np.ptp(samples._store.flat("time"))) % 2**63
@@ -76,8 +79,9 @@ class _Encoder:
         locations = np.zeros(len(profile.frames), np.int64)
         for first, end in pairwise([0, *(np.flatnonzero(~profile.inlined) + 1).tolist()]):
             locations[end - 1] = self._locations[tuple(profile.frames[first:end])]
+        keys = _label_keys({name for pairs in profile.labels for name, _ in pairs})
         labels = [
-            [{"key": self.strings[key], "str": self.strings[value]} for key, value in pairs]
+            [{"key": self.strings[keys[key]], "str": self.strings[value]} for key, value in pairs]
             for pairs in profile.labels
         ]
         for part in slices(profile.stacks):
@@ -125,6 +129,13 @@ class _Encoder:
 
     def _stand_in(self, name: str) -> int:
         return self._locations[(Frame(0, name, None, None, None),)]
+
+
+def _label_keys(columns: set[str]) -> dict[str, str]:
+    """pprof knows `label.route` as `route`, unless another column has that name."""
+    return {
+        name: name if name.removeprefix(PREFIX) in columns else name.removeprefix(PREFIX) for name in columns
+    }
 
 
 def _is_library(path: str) -> bool:

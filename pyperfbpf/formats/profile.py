@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,12 +72,12 @@ def weigh(samples: Samples) -> tuple[Array, Array]:
     return counts, store.flat("period") if _has_periods(samples) else counts
 
 
-def summarise(samples: Samples, *, lines: bool) -> Profile:
+def summarise(samples: Samples, *, lines: bool, columns: Sequence[str] = ()) -> Profile:
     """Adds up the samples of one event. With `lines`, frames have files and lines, and inlined functions
-    appear.
+    appear. Samples are told apart by the `columns` too, which label those that have a value.
     """
     resolved = resolve_stacks(samples._store, samples._history, lines=lines)
-    labels, label_ids = _label(samples)
+    labels, label_ids = _label(samples, columns)
     ids, members = combine((resolved.ids, label_ids), len(samples))
     rows = resolved.ids[members]
     counts, weights = (totals(ids, values, len(members)) for values in weigh(samples))
@@ -109,21 +110,26 @@ def _has_periods(samples: Samples) -> bool:
     return "period" in store.arrays and not np.any(store.absent.get("period", False))
 
 
-def _label(samples: Samples) -> tuple[list[Labels], Array]:
+def _label(samples: Samples, columns: Sequence[str]) -> tuple[list[Labels], Array]:
     counted = are_counts(samples)
     if counted:
         names = [name for name in count_keys(samples) if name != "stack"]
     else:
         names = [] if refusal(samples._store, "comm") else ["comm"]
+        names += (name for name in columns if name not in names)
     grouped = [group(samples._column(name)) for name in names]
     overflow = samples._store.flat("overflow") if counted else np.zeros(len(samples), np.bool_)
     ids, members = combine((*(index for _, index in grouped), overflow), len(samples))
-    columns = [
-        [(printable(name), value_text(name, value)) for value in keys[index[members]].tolist()]
+    optional = () if counted else columns
+    pairs_by_name = [
+        [
+            None if value is None and name in optional else (printable(name), value_text(name, value))
+            for value in keys[index[members]].tolist()
+        ]
         for name, (keys, index) in zip(names, grouped, strict=True)
     ]
     labels = [
-        (("overflow", OVERFLOW),) if full else tuple(pairs)
-        for full, *pairs in zip(overflow[members].tolist(), *columns, strict=True)
+        (("overflow", OVERFLOW),) if full else tuple(filter(None, pairs))
+        for full, *pairs in zip(overflow[members].tolist(), *pairs_by_name, strict=True)
     ]
     return labels, ids

@@ -58,6 +58,9 @@ class Payload:
     sections: tuple[str, ...] = ()
 
 
+#: The sections that hold the texts of a payload's first label, of its second, and so on.
+LABEL_TEXTS = tuple(f".label {index}" for index in range(lib.PPB_LABEL_COLUMNS))
+
 #: The type of an item of each array whose rows vary in length.
 RAGGED: dict[str, np.dtype[Any]] = {
     "raw": np.dtype("u1"),
@@ -68,6 +71,7 @@ RAGGED: dict[str, np.dtype[Any]] = {
     "user_stack": np.dtype("u1"),
     "stack_copy": np.dtype("u1"),
     ".group": np.dtype("u8"),
+    **dict.fromkeys(LABEL_TEXTS, np.dtype("u1")),
 }
 _NARROW = {
     **dict.fromkeys(("pid", "tid", "cpu", "uid", "gid"), "u4"),

@@ -13,7 +13,9 @@ from pyperfbpf.fields.read import is_recorded
 from pyperfbpf.fields.store import Store
 from pyperfbpf.fields.table import fields_of, find_field
 from pyperfbpf.filters import tree
+from pyperfbpf.filters.labels import label_field
 from pyperfbpf.filters.scope import Scope
+from pyperfbpf.filters.source import shortened
 from pyperfbpf.perf.attr import Attr, Type
 from pyperfbpf.perf.cgroups import cgroup_folder
 from pyperfbpf.symbols.history.history import History
@@ -81,6 +83,8 @@ def refusal(store: Store, name: str) -> str | None:
             "`mem.*` reads a running process's memory, which a recording does not hold\n"
             'Filter with it while recording, or record it as a column: fields=["mem.u64(addr)"].'
         )
+    if label_field(name):
+        return _unrecorded_label(store, name)
     field = fields_of(store.machine.arch)[name]
     sound = store.arrays.keys() - store.incidental
     if is_recorded(store, field) or (name in _FOUND_FROM and _FOUND_FROM[name] <= sound):
@@ -96,6 +100,15 @@ def refusal(store: Store, name: str) -> str | None:
     return (
         f"`{name}` was not recorded\nRecord with {ours}{f', or with perf record {theirs}' if theirs else ''}."
     )
+
+
+def _unrecorded_label(store: Store, name: str) -> str | None:
+    if name in map(str.lower, store.texts):
+        return None
+    near, name = suggest(shortened(name), store.texts).strip(), shortened(name)
+    if store.counted:
+        return f"`{name}` is not a key of these counts\n{near or 'Add it to count_by.'}"
+    return f"`{name}` was not recorded\n" + (near or f'Record with fields=["{name}"].')
 
 
 def _has_this_process(store: Store) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pyperfbpf.errors import UnknownName, UsageError, printable, suggest
 from pyperfbpf.fields.store import Store
 from pyperfbpf.fields.table import find_field
+from pyperfbpf.filters.labels import label_field
 from pyperfbpf.filters.source import quoted, shortened
 from pyperfbpf.samples.columns import Column, read_column
 from pyperfbpf.samples.offline import mark_incidental, refusal
@@ -47,6 +48,8 @@ class Table:
             if reason := refusal(self.store, field.name):
                 raise UnknownName(reason.replace("\n", ". "))
             return field.name
+        if label_field(wanted) and (reason := refusal(self.store, wanted)):
+            raise UnknownName(reason.replace("\n", ". "))
         if expression and not wanted.isidentifier():
             return name
         near = suggest(shortened(name), (*self.names, *(("symbol", "module") if expression else ())))

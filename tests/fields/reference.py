@@ -30,6 +30,8 @@ events, a field that one of them did not record is missing in that event's sampl
 
 The entries are named tuples, with `None` for what is not known. The `event` column names each sample's event.
 
+`label.NAME` is a `str`: the [label](labels.md) that `pb.label(NAME=...)` set. It is missing outside that block.
+
 ## Memory accesses
 
 These are the parts of `data_src`, under perf's names. "Not available" is the value `na`, so they are never

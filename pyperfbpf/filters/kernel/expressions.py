@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 from pyperfbpf.fields.table import FIELDS
 from pyperfbpf.filters import tree
-from pyperfbpf.filters.kernel import python
+from pyperfbpf.filters.kernel import labels, python
 from pyperfbpf.filters.kernel.assembler import R0, R1, R2, Label, Register
 from pyperfbpf.filters.kernel.frame import CPU, WORD, At, Frame, Function
 from pyperfbpf.filters.kernel.regions import Exits, Regions
@@ -132,6 +132,9 @@ class Expressions:
     def _read(self, node: _Source, out: At) -> None:
         """Leaves in R0 whether the sample has the value."""
         asm = self._asm
+        if isinstance(node, tree.Read) and labels.is_label(node):
+            labels.read(asm, self._frame, node.name, out)
+            return
         if isinstance(node, tree.Read):
             field = FIELDS.get(node.name)
             asm.routine(f"read_{field.reader if field else node.name}", out, field.argument if field else 0)
@@ -219,6 +222,8 @@ def _own_cost(node: tree.Node) -> int:
         return 3
     if isinstance(node, tree.Has):
         return 3 if node.sequence == "stack" else 2
+    if labels.is_label(node):
+        return 2
     if isinstance(node, tree.Read):
         return node.name.startswith(("ibs.", "cgroup", "time", "value"))
     return isinstance(node, tree.Load | tree.Symbols | tree.Mappings)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from pyperfbpf._native import lib
 from pyperfbpf.filters import tree
-from pyperfbpf.filters.kernel import python
+from pyperfbpf.filters.kernel import labels, python
 from pyperfbpf.filters.kernel.assembler import FP, R0, R1, R2, R3, Code, Label
 from pyperfbpf.filters.kernel.expressions import COMM, Expressions
 from pyperfbpf.filters.kernel.frame import CONTEXT, CPU, WORD, Frame, Function, offset_of
@@ -30,7 +30,7 @@ class Route(enum.Enum):
 
 @dataclass(frozen=True)
 class Action:
-    """The payload is a word of bits for the absent slots, then the slots, then the sections."""
+    """The payload is a word of bits for the absent slots, the slots, the sections, and the texts of labels."""
 
     route: Route
     slots: Mapping[str, tree.Value] = field(default_factory=dict)
@@ -44,6 +44,14 @@ class Action:
     lends_stack: bool = False
     #: Beside a section of Python's frames, the native stack is wanted even of a thread that has some.
     mixed: bool = False
+    #: The id of a gate that follows tasks, or 0. Other gates are the dispatcher's business.
+    task_gate: int = 0
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The slots that hold the id of a label's value, each with that label's field."""
+        reads = ((name, value) for name, value in self.slots.items() if isinstance(value, tree.Read))
+        return {name: read.name for name, read in reads if labels.is_label(read)}
 
     def needs_walker(self, where: tree.Condition | None) -> bool:
         """Whether the program for this filter calls the routines of unwind.bpf.c."""
@@ -79,6 +87,11 @@ def generate(
     asm, frame = Function(routines), Frame(walks=action.walks, anchors_python=action.mixed)
     exits, dropped = Exits(Label(), Label(), Label()), Label()
     _find_cpu(asm, dropped)
+    if action.task_gate:
+        labels.jump_if_inside(asm, frame, action.task_gate, inside := Label())
+        _increment(asm, "gated")
+        asm.leave(0)
+        asm.place(inside)
     if action.needs_walker(where):
         asm.store(CPU, offset_of("has_stack"), 0)
     expressions = Expressions(asm, frame, [*filter(None, [where]), *action.slots.values()], locate)
@@ -142,6 +155,8 @@ def _keep(asm: Function, frame: Frame, expressions: Expressions, action: Action)
     if action.route is Route.PLAIN:
         _increment(asm, "kept")
         return
+    if action.labels:
+        labels.find(asm, frame)
     _fill_slots(asm, expressions, action.slots)
     if "python_stack" in action.sections:
         python.walk(asm, frame)
@@ -154,6 +169,10 @@ def _keep(asm: Function, frame: Frame, expressions: Expressions, action: Action)
                 R0, action.fixed_size + WORD * lib.PPB_CHAIN_WORDS
             )  # A key has room for the longest chain.
         asm.routine(action.routine_for(section), CPU, R0)
+    if action.labels and action.route is Route.COUNT and action.sections[-1:] == ("callchain",):
+        asm.set(R0, action.fixed_size + WORD * lib.PPB_CHAIN_WORDS)
+    for label in action.labels.values():
+        labels.append(asm, label, as_key=action.route is Route.COUNT)
     if action.route is Route.COUNT:
         asm.load_map(R3, COUNTS)
         asm.routine("count", CPU, R3)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -14,6 +14,8 @@ from pyperfbpf.fields.table import find_field
 from pyperfbpf.formats.perfdata.notes import Notes, encode_note
 
 TYPES = ("text", "int64", "float64", "bool")
+
+_MOST_REMEMBERED = 1 << 16  # strings of one column
 
 
 def types_of(store: Store, names: list[str]) -> dict[str, str]:
@@ -28,11 +30,15 @@ def types_of(store: Store, names: list[str]) -> dict[str, str]:
 
 
 class WordEncoder:
-    """Encodes one store after another. Strings are numbered through the whole file, and each is written once."""
+    """Encodes one store after another. Strings are numbered through the whole file.
+
+    Each is written once, until there are too many to remember, as a long run has of requests' ids.
+    """
 
     def __init__(self, types: Mapping[str, str]) -> None:
         self._types = types
         self._numbers: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        self._written: Counter[str] = Counter()
 
     def encode(self, store: Store) -> tuple[bytes, Store]:
         """Returns the notes that must come before the samples, and the store with words in its typed arrays."""
@@ -47,11 +53,14 @@ class WordEncoder:
 
     def _renumber(self, store: Store, name: str) -> tuple[Array, list[str]]:
         numbers, words = self._numbers[name], np.zeros(store.length, np.uint64)
+        if len(numbers) > _MOST_REMEMBERED:
+            numbers.clear()
         present = ~store.absent[name] if name in store.absent else slice(None)
         used, which = np.unique(store.flat(name)[present], return_inverse=True)
         texts = [store.texts[name][index] for index in used.tolist()]
         new = [text for text in dict.fromkeys(texts) if text not in numbers]
-        numbers.update({text: len(numbers) + index for index, text in enumerate(new)})
+        numbers.update({text: index for index, text in enumerate(new, self._written[name])})
+        self._written[name] += len(new)
         words[present] = np.array([numbers[text] for text in texts], np.uint64)[which]
         return words, new
 
@@ -70,7 +79,11 @@ def restore_types(store: Store, types: Mapping[str, str], notes: Notes) -> Store
         if kind == "text":
             if ((words >= len(texts[name])) & ~store.absent.get(name, np.False_)).any():
                 raise FormatError("a sample has a string that the file does not hold")
-            arrays[name] = words.astype(np.uint32)
+            numbers: dict[str, int] = {}
+            table = np.array(
+                [numbers.setdefault(text, len(numbers)) for text in texts[name]] or [0], np.uint32
+            )
+            arrays[name], texts[name] = table.take(words.view(np.int64), mode="clip"), list(numbers)
         else:
             arrays[name] = words != 0 if kind == "bool" else words.view(kind)
     return replace(store, arrays=arrays, texts={name: tuple(found) for name, found in texts.items()})

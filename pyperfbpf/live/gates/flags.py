@@ -18,7 +18,7 @@ from pyperfbpf.errors import BpfError, Error, UsageError
 from pyperfbpf.live.system import forks
 
 SCOPES = ("thread", "cpu", "all")  # these, and the layouts, are those of pyperfbpf/gate.h
-_STATE = struct.Struct("IIIIQ")
+STATE = struct.Struct("IIIIQ")
 _SCOPE, _EPOCH = range(2)
 _SLOT = struct.Struct("IIII")
 _THREADS = 16384
@@ -64,7 +64,7 @@ class Flags:
 
     def __init__(self, bpf: BpfObject, scope: str) -> None:
         self._bpf, self._for_all = bpf, scope == "all"
-        self._state = memoryview(mmap.mmap(bpf.maps["ppb_gate_state"].fileno(), _STATE.size + _THREADS))
+        self._state = memoryview(mmap.mmap(bpf.maps["ppb_gate_state"].fileno(), STATE.size + _THREADS))
         self._slots = memoryview(mmap.mmap(bpf.maps["ppb_gate_slots"].fileno(), _SLOT.size * _THREADS))
         self._state.cast("I")[_SCOPE] = SCOPES.index(scope)
         self._thread, self._owner = _Thread(), forks.Owner()
@@ -103,7 +103,7 @@ class Flags:
 
     def _claim_byte(self) -> memoryview | None:
         number = run_program(self._bpf.programs["ppb_gate_place"].fileno())
-        return self._state[_STATE.size + number - 1 :] if number else None
+        return self._state[STATE.size + number - 1 :] if number else None
 
     def _claim_slot(self) -> memoryview | None:
         for _ in range(_THREADS):

@@ -15,6 +15,7 @@ from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.errors import UsageError
 from pyperfbpf.live.gates.flags import CLOSED, SCOPES, Flags, Hold
 from pyperfbpf.live.gates.sites import between_sites, inside_sites
+from pyperfbpf.live.gates.tasks import TaskFlags
 from pyperfbpf.live.system import probes
 from pyperfbpf.live.system.forks import here_only
 from pyperfbpf.live.system.subject import Subject
@@ -36,23 +37,26 @@ class _BoundEarly(property):
 
 
 class Gate:
-    """Lets samples through while it is open: for one thread, for one CPU, or for all.
+    """Lets samples through while it is open: for one thread, one asyncio task, one CPU, or all.
 
     It starts closed. `with gate:` opens it, and so does `ppb_gate_open()` in a BPF object loaded with
-    `maps=gate.maps`. Openings nest. What it turns away is counted in `Stats.gated`.
+    `maps=gate.maps`. A gate for a "task" follows `contextvars`, as `pb.label` does, and only `with` opens it.
+    Openings nest. What it turns away is counted in `Stats.gated`.
     """
 
     @explains_shortage
     def __init__(self, scope: str = "thread") -> None:
-        if not isinstance(scope, str) or scope.strip().lower() not in SCOPES:
-            raise UsageError(f"a gate's scope is 'thread', 'cpu' or 'all', not {scope!r}.")
+        if not isinstance(scope, str) or scope.strip().lower() not in (*SCOPES, "task"):
+            raise UsageError(f"a gate's scope is 'task', 'thread', 'cpu' or 'all', not {scope!r}.")
         self._scope = scope.strip().lower()
         self._functions: tuple[str, ...] = ()
         self._binary: str | None = None
         self._bpf = BpfObject(probes.OBJECTS / "gate.bpf.o")
         self._release = weakref.finalize(self, self._bpf.close)
         self._release.atexit = False
-        self._flags: Flags | None = Flags(self._bpf, self._scope)
+        flags = TaskFlags(self._bpf) if self._scope == "task" else Flags(self._bpf, self._scope)
+        self._flags: Flags | TaskFlags | None = flags
+        self._task_id = flags.id if isinstance(flags, TaskFlags) else 0
         self._uprobes = Uprobes()
         self._lock = threading.Lock()
         self._users = 0
@@ -104,6 +108,12 @@ class Gate:
     @property
     def maps(self) -> Mapping[str, Map]:
         """For `BpfObject(..., maps=gate.maps)`."""
+        if self._task_id:
+            raise UsageError("a BPF program cannot open or test a gate for a task. Use scope='thread'.")
+        return self._maps
+
+    @property
+    def _maps(self) -> Mapping[str, Map]:
         if not self._flags:
             raise UsageError(CLOSED)
         return MappingProxyType({name: self._bpf.maps[name] for name in _MAPS})
@@ -153,5 +163,5 @@ class Gate:
             self._users -= 1
             if not self._users:
                 self._forks.close()
-                if self._flags:
+                if isinstance(self._flags, Flags):
                     self._flags.forget_probes()

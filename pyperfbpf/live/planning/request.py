@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from pyperfbpf import labels
 from pyperfbpf.errors import UnsupportedError, UsageError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.table import FIELDS, find_field
@@ -15,6 +16,7 @@ from pyperfbpf.filters.check import Scope, check_filter, check_value
 from pyperfbpf.filters.kernel.python import check_pattern
 from pyperfbpf.filters.kernel.regions import check_mapping
 from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges, locate
+from pyperfbpf.filters.labels import label_field
 from pyperfbpf.filters.tree import Condition
 from pyperfbpf.live.planning.options import Options
 from pyperfbpf.live.sources.source import PREPARED, Source
@@ -83,6 +85,8 @@ class Checker:
         return Filter(text, checked.tree, [params, *checked.pinned])
 
     def _column(self, text: str, params: Mapping[str, object] | None) -> tuple[str, tree.Value | None]:
+        if label := _label(text):
+            return label.name, label
         field = find_field(text)
         if field is None:
             return text, check_value(text, params, self._scope()).tree
@@ -96,6 +100,8 @@ class Checker:
             return name, None
         if name == "period":
             raise UsageError("counts have a `period` column of their own. To count by it, write `(period)`.")
+        if label := _label(text):
+            return label.name, label
         field = find_field(text)
         return field.name if field else text, check_value(text, params, self._scope()).tree
 
@@ -127,6 +133,7 @@ class Checker:
             lambda path: os.stat(sampled_cgroup(path)).st_ino,
             own_memory=self._subject.pid == os.getpid(),
             region=self._resolve,
+            any_label=True,
             value_bits=8 * attr.config2 if self.source.event.kind == "breakpoint" else 64,
         )
 
@@ -137,6 +144,17 @@ class Checker:
             check_pattern(region)
         else:
             check_mapping(region.glob)
+
+
+def _label(text: str) -> tree.Read | None:
+    """The field, if the text is a `label.NAME` and nothing more."""
+    if (field := label_field(text)) is None:
+        return None
+    try:
+        labels.name_id(field.removeprefix(labels.PREFIX))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return tree.Read(field)
 
 
 def _require_value(name: str) -> None:

@@ -170,6 +170,10 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
     if options.stacks in _WITH_PYTHON:
         action = replace(action, sections=(*action.sections, "python_stack"), mixed=options.stacks == "mixed")
 
+    if len(action.labels) > lib.PPB_LABEL_COLUMNS:
+        raise UsageError(f"a sample can carry {lib.PPB_LABEL_COLUMNS} labels, not {len(action.labels)}.")
+    action = replace(action, task_gate=options.gate._task_id if options.gate else 0)
+
     # Readers tell a truncated stack by its depth. One that passes through the program has its limit too.
     depth = min(conditions.max_stack, lib.PPB_MAX_FRAMES if "callchain" in action.sections else _DEEPEST)
     if sends_walk or (walks and "stack" in request.keys):
@@ -179,7 +183,8 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
 
     first = event.variants[0].attr
     variants = tuple(_variant(variant, sampling, event) for variant in event.variants)
-    plain = request.columns.keys() <= {*DEFAULT_COLUMNS, "stack"} and request.keys.keys() <= {"comm", "stack"}
+    columns, keys = (names.keys() - action.labels for names in (request.columns, request.keys))
+    plain = columns <= {*DEFAULT_COLUMNS, "stack"} and keys <= {"comm", "stack"}
     return SamplerPlan(
         checker=request.checker,
         conditions=conditions,

@@ -26,6 +26,11 @@ def caveats(
         )
     if unsignalled := sum(sampler.dispatcher.counters()["unsignalled"] for sampler in samplers):
         yield f"the kernel would not signal {unsignalled:,} kept samples: their thread was exiting, or its own."
+    if unread := sum(sampler.dispatcher.counters()["unread_labels"] for sampler in samplers):
+        yield (
+            f"the labels of {unread:,} samples could not be read, and count as missing. The target's pb.label is of "
+            "a later release, or its context has more than 1,000 variables."
+        )
     if _was_withheld(plan, subject, collector):
         yield (
             "the command could not be sampled: the kernel removes events from a program that is setuid, setgid "

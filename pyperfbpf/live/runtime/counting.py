@@ -15,16 +15,18 @@ from pyperfbpf.live.runtime.interpreters import PYTHON_HASH
 from pyperfbpf.live.runtime.unwinding import Unwinding
 from pyperfbpf.perf.decode import marked
 from pyperfbpf.perf.decode_sideband import Misc
+from pyperfbpf.perf.layout import LABEL_TEXTS
 from pyperfbpf.symbols.stacks.chains import KERNEL
 
 MAX_KEYS, MAX_STACKS = 1 << 18, 1 << 16
 
 _COUNT = np.dtype([(name, "u8") for name, _ in ffi.typeof("struct ppb_count").fields])
+_TEXT = np.dtype([("size", "i8"), ("bytes", "u1", lib.PPB_LABEL_VALUE)])
 
 
 def count_table(action: Action) -> RawMap:
-    """A stack is in the key whole, so no two can collide."""
-    entries = MAX_STACKS if action.sections else MAX_KEYS
+    """A stack or a label is in the key whole, so no two can collide."""
+    entries = MAX_STACKS if action.sections or action.labels else MAX_KEYS
     return RawMap(MapType.HASH, "ppb_counts", _key_type(action).itemsize, _COUNT.itemsize, entries)
 
 
@@ -60,6 +62,9 @@ def read_counts(
     if "python_stack" in action.sections:
         arrays[PYTHON_HASH] = keys[PYTHON_HASH]
         absent["callchain"] &= keys[PYTHON_HASH] == 0
+    for name in LABEL_TEXTS[: len(action.labels)]:
+        texts, sizes = keys[name]["bytes"], keys[name]["size"]
+        arrays[name] = Ragged.packed(texts[np.arange(lib.PPB_LABEL_VALUE) < sizes[:, None]], sizes)
     arrays |= {"count": values["count"].copy(), "period": values["period"].copy(), "overflow": overflow}
     absent = {name: mask for name, mask in absent.items() if mask.any()}
     return Store(len(keys), arrays, blank.events, blank.machine, absent)
@@ -69,4 +74,5 @@ def _key_type(action: Action) -> np.dtype[np.void]:
     slots = [(name, "S16" if value == COMM else "u8") for name, value in action.slots.items()]
     chain = [(".bytes", "i8"), (".chain", f"({lib.PPB_CHAIN_WORDS - 1},)u8")] if action.sections else []
     python = [(PYTHON_HASH, "u8")] if "python_stack" in action.sections else []
-    return np.dtype([(".absent", "u8"), *slots, *chain, *python])
+    texts = [(name, _TEXT) for name in LABEL_TEXTS[: len(action.labels)]]
+    return np.dtype([(".absent", "u8"), *slots, *chain, *python, *texts])

@@ -86,7 +86,7 @@ class Dispatcher:
             "page_shift": mmap.PAGESIZE.bit_length() - 1,
             "own_pid": os.getpid() if plan.conditions.whole_cpus or plan.conditions.whole_machine else 0,
         }
-        shared: dict[str, Any] = {**maps, **(plan.gate.maps if plan.gate else {})}
+        shared: dict[str, Any] = {**maps, **(plan.gate._maps if plan.gate else {})}
         shared |= members.maps if members else {}
         if plan.program and "ppb_consumed" in plan.program._object.maps:
             shared["ppb_consumed"] = plan.program._object.maps["ppb_consumed"]

@@ -17,13 +17,14 @@ from pyperfbpf.live.planning.sampler import SamplerPlan
 from pyperfbpf.live.runtime.counting import read_counts
 from pyperfbpf.live.runtime.descriptors import Descriptors
 from pyperfbpf.live.runtime.dispatcher import Dispatcher
+from pyperfbpf.live.runtime.labels import with_label_texts
 from pyperfbpf.live.runtime.rings import Rings
 from pyperfbpf.perf import syscall
 from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.perf.decode_ring import RingDecoder
 from pyperfbpf.perf.drain import Progress
 from pyperfbpf.perf.events import BP_READ, breakpoint_name
-from pyperfbpf.perf.layout import Payload, dtype_of
+from pyperfbpf.perf.layout import LABEL_TEXTS, Payload, dtype_of
 from pyperfbpf.samples.stats import Stats
 
 _COUNTED = ("seen", "kept", "filtered", "gated", "consumed", "undecided")
@@ -48,11 +49,11 @@ class Sampler:
         self.plan, self.dispatcher, self.where, self._address = plan, dispatcher, plan.where, address
         self.events = stack.enter_context(closing(Descriptors(plan.event)))
         self._leaders = stack.enter_context(closing(Descriptors(plan.event)))
-        self._enabled = False
+        self._enabled, self._labels = False, tuple(plan.action.labels)
         action, payload = plan.action, None
         self._rings = rings if action.route is Route.PLAIN else spare_rings
         if action.route is Route.OUTPUT:
-            payload = Payload(tuple(action.slots), action.sections)
+            payload = Payload(tuple(action.slots), (*action.sections, *LABEL_TEXTS[: len(self._labels)]))
             for cpu, fd in rings.items():
                 dispatcher.set_output(cpu, fd)
         counting = action.route is Route.COUNT
@@ -104,15 +105,17 @@ class Sampler:
         if self._decoder is None:
             return self.blank
         length, arrays, absent = self._decoder.decode(records)
-        return Store(length, arrays, self.blank.events, self.blank.machine, absent)
+        store = Store(length, arrays, self.blank.events, self.blank.machine, absent)
+        return with_label_texts(store, self._labels)
 
     def counts(self) -> Store | None:
         table = self.dispatcher.counts
         if table is None:
             return None
-        return read_counts(
+        counts = read_counts(
             table, self.plan.action, self.dispatcher.counters(), self.blank, self.dispatcher.unwinding
         )
+        return with_label_texts(counts, self._labels)
 
     def stats(self, counters: Mapping[str, int], progress: Progress, *, running: bool) -> Stats:
         lost = counters["lost"] + progress.dropped
