@@ -21,7 +21,7 @@ struct search {
 	int64_t count;
 	const char *folder;
 	Dwarf_Files *files;
-	struct ppb_place *places;
+	struct ppb_fact *facts;
 	int64_t used, room;
 	bool failed;
 };
@@ -86,20 +86,20 @@ void ppb_lines_close(struct ppb_lines *lines)
 	free(lines);
 }
 
-static void add(struct search *search, struct ppb_place place)
+static void add(struct search *search, struct ppb_fact fact)
 {
 	if (search->used == search->room) {
 		int64_t room = 2 * search->room + 256;
-		struct ppb_place *places = realloc(search->places, room * sizeof(*places));
-		if (!places) {
+		struct ppb_fact *facts = realloc(search->facts, room * sizeof(*facts));
+		if (!facts) {
 			search->failed = true;
 			return;
 		}
-		search->places = places;
+		search->facts = facts;
 		search->room = room;
 	}
-	place.folder = search->folder;
-	search->places[search->used++] = place;
+	fact.folder = search->folder;
+	search->facts[search->used++] = fact;
 }
 
 static const char *text_of(Dwarf_Die *die, int name)
@@ -114,17 +114,17 @@ static bool number_of(Dwarf_Die *die, int name, Dwarf_Word *number)
 	return !dwarf_formudata(dwarf_attr(die, name, &attribute), number);
 }
 
-static struct ppb_place describe(struct search *search, Dwarf_Die *die, enum ppb_place_kind kind, int64_t index)
+static struct ppb_fact describe(struct search *search, Dwarf_Die *die, enum ppb_fact_kind kind, int64_t index)
 {
-	struct ppb_place place = { .index = index, .kind = kind };
+	struct ppb_fact fact = { .index = index, .kind = kind };
 	Dwarf_Word number;
-	if (!(place.name = text_of(die, DW_AT_linkage_name)) && !(place.name = text_of(die, DW_AT_MIPS_linkage_name)))
-		place.name = text_of(die, DW_AT_name);
+	if (!(fact.name = text_of(die, DW_AT_linkage_name)) && !(fact.name = text_of(die, DW_AT_MIPS_linkage_name)))
+		fact.name = text_of(die, DW_AT_name);
 	if (number_of(die, DW_AT_call_file, &number))
-		place.file = dwarf_filesrc(search->files, number, NULL, NULL);
+		fact.file = dwarf_filesrc(search->files, number, NULL, NULL);
 	if (number_of(die, DW_AT_call_line, &number))
-		place.line = number;
-	return place;
+		fact.line = number;
+	return fact;
 }
 
 static int64_t first_from(const struct search *search, uint64_t address)
@@ -140,7 +140,7 @@ static int64_t first_from(const struct search *search, uint64_t address)
 	return low;
 }
 
-static void add_covered(struct search *search, Dwarf_Die *die, enum ppb_place_kind kind)
+static void add_covered(struct search *search, Dwarf_Die *die, enum ppb_fact_kind kind)
 {
 	Dwarf_Addr base, start, end;
 	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;) {
@@ -174,7 +174,7 @@ static void add_lines(struct search *search, const Elf_Data *programs, Dwarf_Die
 		int64_t i = first_from(search, span.start);
 		for (; i < search->count && search->addresses[i] < span.end; i++) {
 			const char *file = dwarf_filesrc(search->files, span.file, NULL, NULL);
-			add(search, (struct ppb_place){ .index = i, .kind = PPB_PLACE_LINE, .line = span.line, .file = file });
+			add(search, (struct ppb_fact){ .index = i, .kind = PPB_FACT_LINE, .line = span.line, .file = file });
 		}
 	}
 }
@@ -189,12 +189,12 @@ static void walk(struct search *search, Dwarf_Die *parent, int depth, bool cover
 		int64_t before = search->used;
 		bool inside = covered;
 		if (tag == DW_TAG_subprogram) {
-			add_covered(search, &die, PPB_PLACE_FUNCTION);
+			add_covered(search, &die, PPB_FACT_FUNCTION);
 			inside = search->used > before;
 		} else if (tag == DW_TAG_inlined_subroutine) {
 			if (!covered)
 				continue;
-			add_covered(search, &die, PPB_PLACE_INLINE);
+			add_covered(search, &die, PPB_FACT_INLINE);
 		}
 		/* A function that covers nothing may still hold a nested function or a lambda that does. */
 		walk(search, &die, depth + 1, inside);
@@ -202,7 +202,7 @@ static void walk(struct search *search, Dwarf_Die *parent, int depth, bool cover
 }
 
 int64_t ppb_lines_find(struct ppb_lines *lines, const uint64_t *addresses, int64_t count,
-		       struct ppb_place **places)
+		       struct ppb_fact **facts)
 {
 	struct search search = { .addresses = addresses, .count = count };
 	Dwarf_CU *unit = NULL;
@@ -215,13 +215,16 @@ int64_t ppb_lines_find(struct ppb_lines *lines, const uint64_t *addresses, int64
 		add_lines(&search, lines->programs, &die);
 		uint8_t kind;
 		Dwarf_Die split; /* -gsplit-dwarf leaves the functions in a .dwo file, which libdw finds */
-		if (!dwarf_cu_info(unit, NULL, &kind, NULL, &split, NULL, NULL, NULL) && kind == DW_UT_skeleton &&
-		    split.addr)
-			die = split;
+		if (!dwarf_cu_info(unit, NULL, &kind, NULL, &split, NULL, NULL, NULL) && kind == DW_UT_skeleton) {
+			if (split.addr)
+				die = split;
+			else
+				add(&search, (struct ppb_fact){ .kind = PPB_FACT_NO_SPLIT });
+		}
 		if (dwarf_getsrcfiles(&die, &search.files, NULL))
 			search.files = NULL;
 		walk(&search, &die, 0, false);
 	}
-	*places = search.places;
+	*facts = search.facts;
 	return search.failed ? -1 : search.used;
 }

@@ -4,13 +4,14 @@
 
 struct ppb_lines;
 
-enum ppb_place_kind { PPB_PLACE_LINE, PPB_PLACE_FUNCTION, PPB_PLACE_INLINE };
+enum ppb_fact_kind { PPB_FACT_LINE, PPB_FACT_FUNCTION, PPB_FACT_INLINE, PPB_FACT_NO_SPLIT };
 
 /* One fact about addresses[index]: its line, the function around it, or a function that was inlined there
- * with the line that called it. Outer ones come first. Strings may be NULL, and live as long as ppb_lines. */
-struct ppb_place {
+ * with the line that called it. Outer ones come first. PPB_FACT_NO_SPLIT is about no one address: it says that
+ * the file with the functions of a split unit was not found. Strings may be NULL, and live as long as ppb_lines. */
+struct ppb_fact {
 	int64_t index;
-	enum ppb_place_kind kind;
+	enum ppb_fact_kind kind;
 	int line;
 	const char *name;
 	const char *folder;
@@ -21,6 +22,6 @@ struct ppb_place {
 struct ppb_lines *ppb_lines_open(int fd, int shared_fd);
 void ppb_lines_close(struct ppb_lines *lines);
 
-/* `addresses` rise. The caller frees `*places`. Returns their number, or -1 for want of memory. */
+/* `addresses` rise. The caller frees `*facts`. Returns their number, or -1 for want of memory. */
 int64_t ppb_lines_find(struct ppb_lines *lines, const uint64_t *addresses, int64_t count,
-		       struct ppb_place **places);
+		       struct ppb_fact **facts);

@@ -65,8 +65,8 @@ class Notice(UserWarning):
 
 def notice(message: str) -> None:
     """Issues a Notice that points at the user's own line, so that their warning filters apply to it."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+    frame, level, inner = sys._getframe(), 1, (__package__, "contextlib", "functools")
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in inner:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, Notice, stacklevel=level)
 

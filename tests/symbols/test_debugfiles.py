@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pyperfbpf.errors import Notice
 from pyperfbpf.symbols.binaries.binary import Binary
 from pyperfbpf.symbols.binaries.files import open_file
 from tests.symbols.places import places, run
@@ -75,7 +76,8 @@ def test_dwarf_that_dwz_has_shared(tmp_path):
     shared = tmp_path / "shared"
     another_build = shared.read_bytes().replace(bytes.fromhex(build_id(shared)), b"x" * 20)
     shared.write_bytes(another_build.replace(b"innermost", b"a_mistake"))
-    assert deepest(one) == ["outer"]
+    with pytest.warns(Notice, match="dwz"):
+        assert deepest(one) == ["outer"]
 
 
 def test_compressed_symbols_inside_the_binary(tmp_path):
@@ -116,6 +118,7 @@ def test_debuginfod_is_asked_only_with_consent(tmp_path, monkeypatch):
             server.shutdown()
 
 
+@pytest.mark.filterwarnings("ignore:cannot read the debug data")
 def test_damaged_files_raise_nothing_but_oserror(tmp_path):
     rng, whole = random.Random(0), Path(places()).read_bytes()
     addresses, readable = np.arange(0x1000, 0x2400, 64, dtype=np.uint64), 0

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pyperfbpf.errors import notice
-from pyperfbpf.symbols.binaries.elf import SHT_NOBITS, Elf, same_build, string_at
+from pyperfbpf.symbols.binaries.elf import SHT_NOBITS, Elf, ElfError, same_build, string_at
 from pyperfbpf.symbols.binaries.files import OpenFile, memory_file, open_file
 
 _SERVER_TIMEOUT = 10  # seconds of silence
@@ -67,9 +67,11 @@ def mini_debug_file(binary: Elf) -> OpenFile | None:
     if section := binary.named.get(b".gnu_debugdata"):
         import lzma
 
-        with suppress(lzma.LZMAError):
+        try:
             packed = binary.contents(section)
             return memory_file(lzma.LZMADecompressor().decompress(packed, _LARGEST_MINI_DEBUG))
+        except lzma.LZMAError:
+            raise ElfError("its .gnu_debugdata is damaged") from None
     return None
 
 

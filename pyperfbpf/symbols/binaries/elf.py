@@ -72,7 +72,9 @@ class Elf:
         self.machine: int = fields[1]
         self.entry: int = fields[3]
         self._segment_table = fields[4], fields[9]
-        self._section_table = fields[5], fields[11]
+        #: The offset of the section headers and their number, and the form of one.
+        self.section_table: tuple[int, int] = fields[5], fields[11]
+        self.section_layout = "<IIQQQQIIQQ" if self.is_64 else "<10I"
         self._names_section: int = fields[12]
 
     def read(self, offset: int, size: int) -> bytes:
@@ -95,8 +97,7 @@ class Elf:
 
     @cached_property
     def sections(self) -> list[Section]:
-        layout = "<IIQQQQIIQQ" if self.is_64 else "<10I"
-        return [Section(*row) for row in self._table(layout, *self._section_table)]
+        return [Section(*row) for row in self._table(self.section_layout, *self.section_table)]
 
     @cached_property
     def named(self) -> dict[bytes, Section]:

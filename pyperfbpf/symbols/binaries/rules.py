@@ -8,8 +8,8 @@ import numpy as np
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.fields.store import Array
-from pyperfbpf.symbols.binaries import elf, known_code
-from pyperfbpf.symbols.binaries.elf import Elf, string_at
+from pyperfbpf.symbols.binaries import elf, go, known_code
+from pyperfbpf.symbols.binaries.elf import Elf
 
 #: struct ppb_rule_row. A rule of 0 says that there is none.
 ROW = np.dtype([("address", "u8"), ("rule", "u8")])
@@ -17,8 +17,6 @@ ROW = np.dtype([("address", "u8"), ("rule", "u8")])
 _PT_GNU_EH_FRAME = 0x6474E550
 _RELATIVE_POINTER = b"\x01\x1b"  # the header's version, and the encoding that every linker uses
 _SHF_COMPRESSED, _COMPRESSION_HEADER, _ZLIB = 0x800, 24, b"\x01\0\0\0"
-_GO_TABLES = (b".gopclntab", b".data.rel.ro.gopclntab")
-_GO_TEXT = slice(24, 32)
 _SMALLEST_GAP = 33  # a smaller one is the padding between two functions
 
 
@@ -29,10 +27,8 @@ def compact_rules(file: Elf) -> Array:
     arm64 = file.machine == elf.EM_AARCH64
     frames, address = _eh_frame(file)
     rows = _built(lib.ppb_rules_of_frames, frames, len(frames), address, False, arm64)
-    if go := next((file.named[name] for name in _GO_TABLES if name in file.named), None):
-        table = file.contents(go)
-        if text := int.from_bytes(table[_GO_TEXT], "little") or _go_text(file):
-            rows = _merged(rows, _built(lib.ppb_rules_of_go, table, len(table), text, arm64))
+    if go.is_go(file) and (found := go.find_table(file)):
+        rows = _merged(rows, _built(lib.ppb_rules_of_go, found.data, len(found.data), found.text, arm64))
     elif frames := _debug_frame(file):
         rows = _merged(rows, _built(lib.ppb_rules_of_frames, frames, len(frames), 0, True, arm64))
     known = known_code.rules(file, list(_gaps(file, rows)))
@@ -109,13 +105,6 @@ def _debug_frame(file: Elf) -> bytes:
         return zlib.decompress(contents[_COMPRESSION_HEADER:]) if contents.startswith(_ZLIB) else b""
     except zlib.error:
         return b""
-
-
-def _go_text(file: Elf) -> int:
-    """Returns where Go's code begins, for a table that does not say; or 0."""
-    symbols, strings = file.symbols(elf.SHT_SYMTAB)
-    places = zip(symbols["name"].tolist(), symbols["value"].tolist(), strict=True)
-    return next((value for name, value in places if string_at(strings, name) == b"runtime.text"), 0)
 
 
 def _gaps(file: Elf, rows: Array) -> Iterator[known_code.Gap]:

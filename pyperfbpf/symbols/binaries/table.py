@@ -1,5 +1,6 @@
 """A file's symbols, sorted so that many addresses can be named at once."""
 
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -63,6 +64,12 @@ class SymbolTable:
 
     def raw_names(self) -> list[bytes]:
         return [string_at(self.strings, offset) for offset in self.entries["name"].tolist()]
+
+    def starts_of(self, names: re.Pattern[bytes]) -> Array:
+        """Returns the addresses of the symbols whose names match. The pattern must end with the name's NUL."""
+        offsets = [found.start() for found in names.finditer(self.strings)]
+        starts: Array = self.entries["start"][np.isin(self.entries["name"], offsets)]
+        return starts
 
     def name_of(self, offset: int) -> str:
         return readable(string_at(self.strings, offset))
