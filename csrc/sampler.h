@@ -56,18 +56,25 @@ struct ppb_memo {
 	unsigned long long answer, bias, padding;
 };
 
+/* A hash of the files under a stack, and the last mapping that went into it. */
+struct ppb_files {
+	unsigned long long hash, start, end, padding[5];
+};
+
 /*
  * One for each CPU, so nothing here needs an atomic: the kernel never runs a perf_event program inside another.
  * Being a map's memory, it is also opaque to the verifier, which so has few states to tell apart.
  */
 struct ppb_cpu {
 	struct ppb_counters counters;
-	unsigned long long zero, scalar, padding;
+	unsigned long long zero, scalar;
+	unsigned long long user_leaf; /* the ip of a precise sample in user space, or 0 */
 	unsigned long long has_stack; /* `chain` holds this sample's whole stack */
 	unsigned long long words[PPB_WORDS];
 	struct ppb_memo memos[PPB_MEMOS];
 	struct ppb_glob_walk glob_walk;
 	struct ppb_glob_answer answers[32];
+	struct ppb_files files;
 	unsigned long long chain[PPB_STACK_WORDS];
 	struct ppb_walk walk;
 	/* What follows is large, and an instruction can reach only the first 32 KiB of a struct directly. */

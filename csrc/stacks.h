@@ -1,4 +1,4 @@
-/* Boils call chains down to the distinct ones, and those to the distinct places that need a name. */
+/* Boils call chains down to the distinct ones, and those to the distinct sites that need a name. */
 #pragma once
 #include <stdbool.h>
 #include <stdint.h>
@@ -18,11 +18,11 @@ struct ppb_chains {
 int64_t ppb_distinct_chains(const struct ppb_chains *chains, const int64_t *states, int64_t *ids,
 			    int64_t *firsts);
 
-enum ppb_site_place { PPB_SITE_NOWHERE = -1, PPB_SITE_KERNEL = -2 };
+enum ppb_site_outside { PPB_SITE_NOWHERE = -1, PPB_SITE_KERNEL = -2 };
 
 struct ppb_site {
 	uint64_t address;
-	int32_t mapping; /* a change in ppb_spaces, or a ppb_site_place */
+	int32_t mapping; /* a change in ppb_spaces, or a ppb_site_outside */
 	uint32_t pid; /* 0 unless the mapping's contents differ from process to process */
 	uint64_t returns; /* 1 for a return address, whose call is one byte earlier */
 };

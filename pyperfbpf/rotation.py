@@ -12,14 +12,15 @@ from datetime import datetime, timedelta, timezone
 from pyperfbpf.formats.atomic import check_writable
 from pyperfbpf.formats.export import PERF_DATA, check_suffix
 from pyperfbpf.formats.perfdata.writer import Writer
-from pyperfbpf.perf.sideband import Sideband
 from pyperfbpf.recording import Recording
 from pyperfbpf.samples.stats import add_up
+from pyperfbpf.symbols.history.excerpt import Excerpt
 
 #: A Profiler's `windows`.
 Windows = Callable[[float], Iterable[Recording]]
 
 _STREAMING_SECONDS = 0.05
+_LONGEST_DELAY = 10**9  # ns from a sample's time to its arrival in a ring
 
 
 class Rotation:
@@ -55,22 +56,23 @@ class Rotation:
     def _stream(self, windows: Windows) -> None:
         """Appends short windows to the present file, so that little waits in memory, or is lost to a kill."""
         parts, due = iter(windows(_STREAMING_SECONDS)), time.monotonic()
-        while (part := next(parts, None)) is not None:
+        while True:
+            since = time.monotonic_ns() - _LONGEST_DELAY
+            if (part := next(parts, None)) is None:
+                return
             due += ((time.monotonic() - due) // self._seconds + 1) * self._seconds
             self.files, self.latest = self.files + 1, self._next_name()
             store, stats = part._store, add_up([])
-            written: set[Sideband] = set()
+            excerpt = Excerpt(since)
             writer, returncode = (
                 Writer(self.latest, store.events, store.machine, part.columns, part._where),
                 None,
             )
             try:
                 while part is not None:
-                    news = [record for record in part._history.records() if record not in written]
-                    written.update(news)
                     # Only the run's last window knows how many overflows were missed.
                     stats = replace(add_up([stats, part.stats]), missed=part.stats.missed)
-                    writer.write(part._store, news, stats)
+                    writer.write(part._store, excerpt.take(part._store, part._history), stats)
                     returncode = part.returncode
                     part = next(parts, None) if time.monotonic() < due else None
             finally:

@@ -72,6 +72,51 @@ static __always_inline __u64 unwind(struct bpf_perf_event_data *ctx, struct ppb_
 	return used + 1 + bytes / 8UL;
 }
 
+static long find_user_marker(__u32 index, struct ppb_cpu **held)
+{
+	struct ppb_cpu *cpu = *held;
+
+	if (cpu->chain[1 + at_most(index, PPB_CHAIN_WORDS - 2)] == CONTEXT_USER)
+		return 1;
+	cpu->scalar++;
+	return 0;
+}
+
+/*
+ * Makes the sample's ip the leaf of the `used` words in cpu->chain, which were copied from `taken`, and returns
+ * their new number. A precise event's driver takes the chain where the interrupt landed, which is a little past
+ * the instruction that it measured. `from_ip` in symbols/stacks/chains.py gives the rules.
+ */
+static __always_inline __u64 start_at_ip(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu, const __u64 *taken,
+					 __u64 used)
+{
+	__u64 ip, context, skipped, most = PPB_CHAIN_WORDS - 3;
+	struct ppb_cpu *held = cpu;
+	bool cut;
+
+	ppb_ip(ctx, &ip);
+	context = ip >> 63 ? CONTEXT_KERNEL : CONTEXT_USER;
+	if (cpu->chain[1] == CONTEXT_USER && context == CONTEXT_KERNEL) {
+		used = at_most(used, most);
+		bpf_probe_read_kernel(cpu->chain + 3, used * 8, taken);
+		used += 2;
+	} else if (cpu->chain[1] == CONTEXT_KERNEL && context == CONTEXT_USER) {
+		cpu->scalar = 0;
+		bpf_loop(used, find_user_marker, &held, 0);
+		skipped = cpu->scalar;
+		cut = used >= max_frames + 2 || used < skipped + 2;
+		used = at_most(used < skipped + 2 ? 2 : used - skipped, most + 1);
+		bpf_probe_read_kernel(cpu->chain + 1, used * 8, taken + skipped);
+		cpu->chain[1 + used] = CONTEXT_USER;
+		used += cut;
+	} else if (cpu->chain[1] != context) {
+		return used;
+	}
+	cpu->chain[1] = context;
+	cpu->chain[2] = ip;
+	return used;
+}
+
 /*
  * Puts the call chain in cpu->chain as perf records it, a count first, and the count in *out. An event that
  * records call chains has taken this one already. Unwinding again could overwrite it; and on Linux 6.1,
@@ -91,6 +136,8 @@ ROUTINE read_chain(struct bpf_perf_event_data *ctx, __u64 *out, struct ppb_cpu *
 		used = at_most(BPF_CORE_READ(taken, nr), PPB_CHAIN_WORDS - 1);
 		if (bpf_probe_read_kernel(cpu->chain + 1, used * 8, (__u64 *)taken + 1))
 			used = 0;
+		if (used > 1)
+			used = start_at_ip(ctx, cpu, (__u64 *)taken + 1, used);
 	}
 	*out = cpu->chain[0] = used;
 	return used != 0;
@@ -112,7 +159,7 @@ ROUTINE chain_is_whole(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu)
 	__u64 markers = 1 + (cpu->chain[1] == CONTEXT_KERNEL);
 
 	(void)ctx;
-	return cpu->chain[0] < max_frames + markers;
+	return cpu->chain[0] < max_frames + markers && cpu->chain[at_most(cpu->chain[0], PPB_CHAIN_WORDS)] != CONTEXT_USER;
 }
 
 #define READERS(X)                                                                                      \

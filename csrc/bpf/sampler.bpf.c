@@ -128,8 +128,9 @@ __noinline long any_global_routine(struct ppb_cpu *cpu)
 #include "readers.h"
 #include "regions.h"
 #include "delivery.h"
+#include "files.h"
 
-#define ROUTINES(X) READERS(X) REGIONS(X) DELIVERY(X)
+#define ROUTINES(X) READERS(X) REGIONS(X) DELIVERY(X) X(note_files)
 
 const volatile char routine_names[] = ROUTINES(NAME);
 

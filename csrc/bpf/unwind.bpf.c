@@ -30,19 +30,25 @@ static __always_inline void take_from_helper(struct bpf_perf_event_data *ctx, st
 /*
  * The kernel's frames. An event that records call chains has taken them already, with their marker: a precise
  * event's are right only as its driver took them. On Linux 6.1 the helper does not check that they are there.
+ * The leaf is the sample's ip, and not where the interrupt landed, by the rules of `start_at_ip`.
  */
 ROUTINE take_kernel_frames(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu)
 {
-	__u64 in_kernel;
+	__u64 in_kernel, ip;
 	long bytes;
 
 	cpu->chain[0] = 0;
+	ppb_ip(ctx, &ip);
 	if (!ppb__asked(ctx, PPB__SAMPLE_CALLCHAIN)) {
 		if (ppb_kernel(ctx, &in_kernel) && in_kernel)
 			take_from_helper(ctx, cpu, CONTEXT_KERNEL);
+	} else if (!(ip >> 63)) {
+		cpu->user_leaf = ip;
 	} else if (ppb__filled(ppb__data(ctx), PPB__SAMPLE_CALLCHAIN)) {
 		bytes = bpf_get_stack(ctx, cpu->chain + 1, PPB_MAX_FRAMES * 8, 0);
-		cpu->chain[0] = bytes > 0 ? bytes / 8UL : 0;
+		cpu->chain[0] = bytes > 16 ? bytes / 8UL : 2;
+		cpu->chain[1] = CONTEXT_KERNEL;
+		cpu->chain[2] = ip;
 	}
 	return cpu->chain[0];
 }
@@ -69,9 +75,12 @@ ROUTINE read_stack(struct bpf_perf_event_data *ctx, __u64 *out, struct ppb_cpu *
 {
 	if (!cpu->has_stack) {
 		cpu->has_stack = true;
+		cpu->user_leaf = 0;
 		take_kernel_frames(ctx, cpu);
 		if (walk_user_stack(cpu) == WALK_32_BITS)
 			follow_32_bit_frames(ctx, cpu);
+		if (cpu->user_leaf)
+			cpu->chain[2] = cpu->user_leaf;
 	}
 	*out = cpu->chain[0];
 	return *out != 0;

@@ -10,11 +10,11 @@ import numpy as np
 
 from pyperfbpf.fields.store import Array
 from pyperfbpf.formats.calls import call_paths, own_weights, total_weights
-from pyperfbpf.formats.keys import OVERFLOW, are_counts, combine, count_keys, totals, value_name
+from pyperfbpf.formats.keys import are_counts, combine, count_keys, totals, value_name
 from pyperfbpf.formats.profile import by_event, frame_name, summarise, weigh
 from pyperfbpf.samples.columns import Column
 from pyperfbpf.samples.offline import refusal
-from pyperfbpf.samples.ranking import NAMES, group, group_by_name
+from pyperfbpf.samples.ranking import NAMES, OVERFLOW, group, group_by_name
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.symbols.stacks.python import python_alone
 

@@ -65,6 +65,7 @@ class Regions:
             return Verdict.unless(found, either(unknown, absent(store, "branches")))
         # Samples share few stacks, so each is searched once.
         store = unwind(store, self.history)
+        store = replace(store, arrays={**store.arrays, "callchain": chains.from_ip(store)})
         ids, firsts = chains.distinct(store.ragged("callchain"), self._states(node.region, store))
         call_sites = partial(_call_sites, chains.frame_limit(store))
         found, unknown = self._search(node.region, store.take(firsts), "callchain", call_sites)

@@ -14,7 +14,6 @@ from pyperfbpf.fields.table import find_field
 from pyperfbpf.samples.samples import Samples
 
 MISSING = "[missing]"
-OVERFLOW = "[overflow]"  # the counts for which the kernel's table had no room
 
 _ADDRESS = re.compile(r"\W*(\w*\.)?(\w*addr|r?ip|br_target|txn)\b|\W*reg\.|data_src$", re.IGNORECASE)
 

@@ -14,9 +14,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from pyperfbpf.errors import printable
 from pyperfbpf.fields.ragged import flatten, slices
+from pyperfbpf.fields.store import EventInfo
 from pyperfbpf.filters.labels import label_field
-from pyperfbpf.formats.profile import Profile, by_event, frame_name, summarise, unit
+from pyperfbpf.formats.profile import Profile, by_event, frame_name, summarise, unit, weigh
 from pyperfbpf.labels import PREFIX
+from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.stacks.resolve import TRUNCATED, Frame
@@ -24,8 +26,8 @@ from pyperfbpf.symbols.stacks.resolve import TRUNCATED, Frame
 #: The fields that we write, as "number name type"; `*` marks a repeated one.
 _MESSAGES = {
     "Profile": "1 sample_type *ValueType, 2 sample *Sample, 3 mapping *Mapping, 4 location *Location,"
-    "5 function *Function, 6 string_table *string, 10 duration_nanos int64, 13 comment *int64,"
-    "14 default_sample_type int64",
+    "5 function *Function, 6 string_table *string, 10 duration_nanos int64,"
+    "11 period_type ValueType, 12 period int64, 13 comment *int64, 14 default_sample_type int64",
     "ValueType": "1 type int64, 2 unit int64",
     "Sample": "1 location_id *uint64, 2 value *int64, 3 label *Label",
     "Label": "1 key int64, 2 str int64",
@@ -51,12 +53,25 @@ def write(file: BinaryIO, samples: Samples, stats: Stats, where: str | None) -> 
             tail.sample_type.add(type=strings[counted], unit=strings["count"])
             tail.sample_type.add(type=strings[name], unit=strings[measure])
             encoder.add(summarise(part, lines=True, columns=labels), 2 * number)
+        tail.period_type.CopyFrom(tail.sample_type[1])
+        tail.period = _period(*events[0])
         tail.default_sample_type = tail.sample_type[1].type
         if len(samples) and "time" in samples.columns:
             tail.duration_nanos = int(np.ptp(samples._store.flat("time"))) % 2**63
         facts = {"host": samples._store.machine.host, "filter": where, **asdict(stats)}
         tail.comment.extend(strings[printable(f"{k}: {v}")] for k, v in facts.items() if v is not None)
         encoder.finish()
+
+
+def _period(event: EventInfo, samples: Samples) -> int:
+    """Returns how many events one sample stands for. Under a frequency that varies, so this is the mean."""
+    counts, weights = (int(values.sum()) for values in weigh(samples))
+    if counts:
+        return min(round(weights / counts), 2**63 - 1)
+    attr = Attr.unpack(event.attr)
+    if not attr.flags & Flag.FREQ:
+        return min(attr.period, 2**63 - 1)
+    return 10**9 // attr.period if attr.period and unit(event, samples) == "nanoseconds" else 0
 
 
 class _Encoder:

@@ -10,10 +10,10 @@ import numpy as np
 
 from pyperfbpf.errors import printable
 from pyperfbpf.fields.store import Array, EventInfo, Mask, Ragged
-from pyperfbpf.formats.keys import OVERFLOW, are_counts, combine, count_keys, totals, value_text
+from pyperfbpf.formats.keys import are_counts, combine, count_keys, totals, value_text
 from pyperfbpf.perf.attr import Attr, Type
 from pyperfbpf.samples.offline import refusal
-from pyperfbpf.samples.ranking import UNKNOWN, group
+from pyperfbpf.samples.ranking import OVERFLOW, group, symbol_or_module
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.symbols.stacks.resolve import Frame, resolve_stacks
 
@@ -98,11 +98,7 @@ def module_name(frame: Frame) -> str:
 
 
 def frame_name(frame: Frame) -> str:
-    """Returns a frame's symbol or, if it has none, its module in brackets."""
-    if frame.symbol:
-        return printable(frame.symbol)
-    module = module_name(frame) or UNKNOWN
-    return module if module.startswith("[") else f"[{module}]"
+    return printable(symbol_or_module(frame))
 
 
 def _has_periods(samples: Samples) -> bool:

@@ -269,14 +269,14 @@ class Profiler:
         stats = whole = self._stats()
         if share:
             stats, self._accounted = share_since(self._accounted, whole, batch.store.length), whole
-        sampler = self._started().samplers[0]
+        sampler, history = self._started().samplers[0], self._started().collector.history
         return Recording(
             batch.store.in_time_order(),
             self._plan.columns,
             batch.history,
             stats=stats,
             returncode=self.returncode,
-            counts=None if counts is None else Samples(counts, sampler.plan.count_columns, batch.history),
+            counts=None if counts is None else Samples(counts, sampler.plan.count_columns, history),
             where=sampler.where.text,
         )
 

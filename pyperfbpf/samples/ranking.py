@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from pyperfbpf.fields.store import Array, Store
 from pyperfbpf.samples.columns import Column
 from pyperfbpf.symbols.history.history import History
-from pyperfbpf.symbols.stacks.resolve import resolve_innermost, resolve_leaves, resolve_stacks
+from pyperfbpf.symbols.stacks.resolve import Frame, resolve_innermost, resolve_leaves, resolve_stacks
 
 UNKNOWN = "[unknown]"  # perf's word for a symbol or module without a name
+OVERFLOW = "[overflow]"  # the counts for which the kernel's table had no room
 #: The keys that name a sample's place. The last two are of its innermost Python frame, if it has one.
 NAMES = ("symbol", "module", "function", "line")
 
@@ -45,18 +47,27 @@ def group_by_name(store: Store, history: History, attribute: str) -> tuple[Array
     if attribute in ("function", "line"):
         ids, frames = resolve_innermost(store, history, lines=attribute == "line")
         lines = (f"{f.file}:{f.line}" if f.file is not None and f.line else UNKNOWN for f in frames)
-        keys, index = _group_objects(
-            list(lines) if attribute == "line" else [f.symbol or UNKNOWN for f in frames]
-        )
-        return keys, index[ids]
-    resolved = resolve_leaves(store, history) if "ip" in store.arrays else resolve_stacks(store, history)
-    stacks = resolved.stacks
-    names = [
-        (getattr(resolved.frames[stacks.data[start]], attribute) if length else None) or UNKNOWN
-        for start, length in zip(stacks.starts.tolist(), stacks.lengths.tolist(), strict=True)
-    ]
+        names = list(lines if attribute == "line" else map(symbol_or_module, frames))
+    else:
+        resolved = resolve_leaves(store, history) if "ip" in store.arrays else resolve_stacks(store, history)
+        ids, stacks = resolved.ids, resolved.stacks
+        name_of = symbol_or_module if attribute == "symbol" else lambda frame: frame.module or UNKNOWN
+        names = [
+            name_of(resolved.frames[stacks.data[start]]) if length else UNKNOWN
+            for start, length in zip(stacks.starts.tolist(), stacks.lengths.tolist(), strict=True)
+        ]
+    if store.counted:
+        names, ids = [*names, OVERFLOW], np.where(store.flat("overflow"), len(names), ids)
     keys, index = _group_objects(names)
-    return keys, index[resolved.ids]
+    return keys, index[ids]
+
+
+def symbol_or_module(frame: Frame) -> str:
+    """Returns a frame's symbol or, if it has none, the name of its module in brackets."""
+    if frame.symbol:
+        return frame.symbol
+    module = os.path.basename(frame.module or UNKNOWN)
+    return module if module.startswith("[") else f"[{module}]"
 
 
 def rank(keys: Array, index: Array, weights: Column | None, n: int | None) -> list[tuple[Any, int]]:

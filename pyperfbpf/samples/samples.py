@@ -70,7 +70,8 @@ class Samples:
 
         `by` is a column, an expression, "symbol", "module", "function" or "line".
         `weight` is added up; None counts samples.
-        Samples that lack the key are under None, and those without a symbol or module under "[unknown]".
+        Samples that lack the key are under None. Those without a symbol are under their module's name in
+        brackets, and those without a module under "[unknown]".
         Adding up the periods of different events gives a warning.
         """
         if n is not None and (not isinstance(n, int | np.integer) or n < 0):

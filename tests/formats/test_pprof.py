@@ -3,6 +3,8 @@
 import re
 import subprocess
 
+import pytest
+
 import pyperfbpf as pb
 from tests.formats import callers
 from tests.formats.consumers import pprof, pprof_top
@@ -69,3 +71,15 @@ def test_each_event_has_its_own_values_and_they_are_perfs(tmp_path):
     for event in {event for _, event in rows}:
         top = pprof_top(path, f"-sample_index={event.removesuffix(':')}")
         assert sum(flat for flat, _ in top.values()) == sum(int(n) for n, name in rows if name == event)
+
+
+@pytest.mark.parametrize(
+    ("event", "options", "period"),
+    [
+        ("page-faults", {"period": 3}, "page-faults count\nPeriod: 3\n"),
+        ("cpu-clock", {"frequency": 100}, "cpu-clock nanoseconds\nPeriod: 10000000\n"),
+    ],
+)
+def test_the_period_and_its_type(tmp_path, event, options, period):
+    pb.record(event, pb.Command(["true"]), **options).save(tmp_path / "out.pb.gz")
+    assert f"PeriodType: {period}" in pprof(tmp_path / "out.pb.gz", "-raw")

@@ -75,3 +75,14 @@ def test_a_recording_of_counts_does_not_pass_for_an_empty_one():
     assert recording.top("comm") == [("faults", 5)]
     with pytest.raises(pb.Error, match=r"counts\.where"):
         recording.where("pid > 0")
+
+
+@pytest.mark.needs("host")
+def test_the_overflow_row_has_a_name_of_its_own(monkeypatch):
+    monkeypatch.setattr(counting, "MAX_STACKS", 10)
+    target = pb.Command([workload("paths.c", "-O0", "-no-pie"), "50"])
+    counts = pb.record("page-faults", target, **counted(50, "stack")).counts
+    assert dict(counts.top("symbol", weight=None)) == {
+        "[overflow]": counts["count"][-1],
+        "descend": counts["count"][:10].sum(),
+    }

@@ -1,7 +1,10 @@
 """Address spaces over time, against a model that keeps a dictionary of pages for each process."""
 
+import os
 import random
+import subprocess
 from mmap import PROT_EXEC
+from time import monotonic_ns
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from pyperfbpf.fields.store import Machine
 from pyperfbpf.perf.sideband import Comm, Exit, Fork, Mmap
 from pyperfbpf.symbols.history.history import History
 from pyperfbpf.symbols.history.spaces import all_spaces
+from tests.fields.stores import samples_of
 
 PAGES = 24
 
@@ -72,7 +76,47 @@ def test_a_successor_does_not_grow_with_the_run():
     records, _ = story(random.Random(0), 20_000)
     history = History(Machine())
     history.add(records)
-    assert len(history.successor(20_000)) <= 6 * (PAGES + 1)
+    assert len(history.successor(20_000)) <= 6 * 2 * PAGES
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_successor_keeps_what_earlier_samples_need(seed):
+    rng = random.Random(seed)
+    records, moments = story(rng, 300)
+    chosen = [(time, dict([rng.choice(list(living.items()))])) for time, living in rng.sample(moments, 4)]
+    pids = [next(iter(living)) for _, living in chosen]
+    store = samples_of({"pid": pids, "tid": pids, "time": [time for time, _ in chosen]})._store
+    history = History(Machine())
+    history.add(records)
+    for cut in (100, 200, 299, 299):
+        history = history.successor(cut, [store])
+        check(history, chosen + moments[cut - 1 :])
+    assert len(history) < len(records)
+
+
+@pytest.mark.parametrize("threads", [False, True])
+def test_a_line_of_tasks_that_each_start_another_and_die(threads):
+    history = History(Machine())
+    history.add([Comm(0, 1, 1, "app"), Mmap(0, 1, 1, 4096, 4096, 0, "/app", PROT_EXEC)])
+    for old in range(1, 200):
+        pid, parent = (1, 1) if threads else (old + 1, old)
+        history.add([Fork(10 * old, pid, old + 1, parent, old), Exit(10 * old + 1, parent, old, 0, 0)])
+        if old % 7 == 0:
+            history = history.successor(10 * old + 5)
+            assert len(history) < 8
+    assert history.comm(np.array([200]), np.array([2000]))[0].tolist() == [b"app"]
+    spaces = history.derived(all_spaces)
+    (found,) = spaces.find(spaces.states(np.array([pid]), np.array([2000])), np.array([4096], np.uint64))
+    assert found >= 0 and spaces.mappings[found].path == "/app"
+
+
+def test_a_process_whose_exit_was_lost_is_forgotten():
+    with subprocess.Popen(["true"]) as gone:
+        pass
+    history = History(Machine(), live=True)
+    history.add([Comm(0, pid, pid, "app") for pid in (gone.pid, os.getpid())])
+    history = history.successor(monotonic_ns())
+    assert [record.pid for record in history.successor(monotonic_ns()).records()] == [os.getpid()]
 
 
 def test_a_process_outlives_its_main_thread():
@@ -81,7 +125,9 @@ def test_a_process_outlives_its_main_thread():
     history.add(
         [Comm(0, 5, 5, "app"), mapping, Fork(1, 5, 6, 5, 5), Exit(2, 5, 5, 1, 1), Exit(9, 5, 6, 1, 1)]
     )
-    assert history.successor(5).records() == [Comm(0, 5, 6, "app"), mapping, Exit(9, 5, 6, 1, 1)]
+    history = history.successor(5).successor(6)
+    assert mapping in history.records()
+    assert history.comm(np.array([6]), np.array([7]))[0].tolist() == [b"app"]
     assert history.successor(10).records() == []
 
 

@@ -21,11 +21,13 @@ from tests.symbols.places import (
     IN_ARENA,
     PERF_RECORD,
     functions,
+    go_on,
     places,
     plugin,
     record,
     record_with_perf,
     reloaded,
+    run,
     tool,
     waiting,
 )
@@ -46,7 +48,7 @@ def test_a_replaced_binary_keeps_its_names_in_a_live_recording(tmp_path, flags):
     samples = record(program, 5, "parse")
     os.replace(shutil.copy(places(*flags, "-DPARSE=impostor"), tmp_path / "new"), program)
     assert functions(samples) == {"parse_header": 5}
-    assert functions(reloaded(samples, tmp_path)) == {"[unknown]": 5}
+    assert functions(reloaded(samples, tmp_path)) == {"[app]": 5}
 
 
 @BUILDS
@@ -54,7 +56,7 @@ def test_a_binary_written_over_in_place_has_no_names(recorder, tmp_path, flags):
     program = shutil.copy(places(*flags), tmp_path / "app")
     samples = recorder(program, 5, "parse")
     write_over(program, *flags)
-    assert functions(samples) == {"[unknown]": 5}
+    assert functions(samples) == {"[app]": 5}
 
 
 def write_over(program, *flags):
@@ -76,7 +78,7 @@ def test_a_late_save_or_a_copy_does_not_vouch_for_a_newer_binary(tmp_path, attac
     write_over(program, "-Wl,--build-id=none")
     copy = pb.load(shutil.copyfile(tmp_path / "saved.data", tmp_path / "copy.data"))
     for loaded in (copy, reloaded(copy, tmp_path), reloaded(samples, tmp_path)):
-        assert functions(loaded) == {"[unknown]": 5}
+        assert functions(loaded) == {"[app]": 5}
 
 
 def test_a_saved_stream_with_a_clock_does_not_vouch_for_a_newer_binary(tmp_path):
@@ -87,7 +89,7 @@ def test_a_saved_stream_with_a_clock_does_not_vouch_for_a_newer_binary(tmp_path)
     load = [sys.executable, "-Werror", "-c", code]
     assert subprocess.check_output(load, input=stream, cwd=ROOT) == b"[('parse_header', 5)]\n"
     write_over(program)
-    assert subprocess.check_output(load, input=stream, cwd=ROOT) == b"[('[unknown]', 5)]\n"
+    assert subprocess.check_output(load, input=stream, cwd=ROOT) == b"[('[app]', 5)]\n"
 
 
 @BUILDS
@@ -101,8 +103,8 @@ def test_a_binary_replaced_while_recording(recorder, tmp_path, flags, how):
     )
     samples = recorder("sh", "-c", script)
     first, second = (samples.where(f"pid == {pid}") for pid in dict.fromkeys(samples["pid"].tolist()))
-    assert functions(first) in ({"parse_header": 5}, {"[unknown]": 5})
-    assert functions(second) in ({"impostor": 7}, {"[unknown]": 7})
+    assert functions(first) in ({"parse_header": 5}, {"[app]": 5})
+    assert functions(second) in ({"impostor": 7}, {"[app]": 7})
 
 
 @pytest.mark.kernel
@@ -130,6 +132,26 @@ def test_another_mount_and_pid_namespace(tmp_path, flags):
             outer.stdin.close()
             assert outer.wait() == 0
     assert functions(profiler.recording()) == {"parse_header": 5, "generated": 4}
+
+
+@BUILDS
+def test_a_loaded_file_of_a_container_that_still_runs(tmp_path, flags):
+    decoy = shutil.copy(places(*flags, "-DPARSE=impostor"), tmp_path / "app")
+    script = f"exec 3<{places(*flags)}; mount -t tmpfs none /tmp; mkdir -p {tmp_path}; cat <&3 >{decoy}; "
+    script += f"chmod +x {decoy}; exec {decoy} wait 5 parse 4 jit generated wait"
+    with waiting(tool("unshare"), "--mount", "--pid", "--fork", "sh", "-ec", script) as outer:
+        pid = int(Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text())
+        with pb.Profiler("page-faults", pb.Process(pid), period=1, where=IN_ARENA) as profiler:
+            go_on(outer)
+        assert functions(reloaded(profiler.recording(), tmp_path)) == {"parse_header": 5, "generated": 4}
+    assert functions(pb.load(tmp_path / "saved.data")) == {"[app]": 5, "[jit]": 4}
+
+
+def test_stripped_libraries_go_by_their_own_names(tmp_path):
+    for name in ("alpha", "omega"):
+        run("strip", plugin(name), "-o", tmp_path / f"{name}.so")
+    samples = record(places(), 5, "plugin", tmp_path / "alpha.so", 7, "plugin", tmp_path / "omega.so")
+    assert functions(samples) == {"[alpha.so]": 5, "[omega.so]": 7}
 
 
 def test_perfs_cache_supplies_a_binary_that_is_gone(tmp_path, monkeypatch):

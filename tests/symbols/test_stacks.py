@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pyperfbpf.perf.sideband import Fork, Mmap
-from pyperfbpf.symbols.runtimes import jit
+from pyperfbpf.symbols.runtimes import jit, jit_map
 from tests.fields.stores import samples_of
 from tests.support import ROOT, workload
 from tests.symbols.places import functions, only_stack, places, plugin, record, reloaded, run, stacks
@@ -120,9 +120,9 @@ def test_the_map_of_another_process_with_the_same_id(recorder, age):
     path = Path(f"/tmp/perf-{samples['pid'][0]}.map")
     try:
         os.utime(path, (time.time() - age,) * 2)
-        assert functions(samples) == {"[unknown]": 6}
+        assert functions(samples) == {"[jit]": 6}
         samples._history = samples._history.successor(int(samples["time"][0]))
-        assert functions(samples) == {"[unknown]": 6}
+        assert functions(samples) == {"[jit]": 6}
     finally:
         path.unlink()
 
@@ -135,17 +135,15 @@ def test_odd_paths(tmp_path, name):
     assert samples.top("module", weight=None) == [(str(program), 3)]
 
 
-def test_children_share_one_reading_of_their_parents_map(monkeypatch):
-    children, reads = range(2, 52), []
-
-    def read(history, pid):
-        reads.append(pid)
-        return b"1000 100 made\n" if pid == 1 else b""
-
-    monkeypatch.setattr(jit, "_read", read)
+def test_children_share_one_reading_of_their_parents_map(monkeypatch, tmp_path):
+    children, parsed, spaces = range(2, 52), [], jit_map.Spaces
+    (tmp_path / "1").write_text("1000 100 made\n")
+    monkeypatch.setattr(jit, "map_path", lambda pid: str(tmp_path / str(pid)))
+    monkeypatch.setattr(jit, "_still_runs", lambda history, pid: False)
+    monkeypatch.setattr(jit_map, "Spaces", lambda lines: parsed.append(len(lines)) or spaces(lines))
     samples = samples_of({"pid": children, "ip": [0x1010] * len(children)})
     samples._history.add(
         [Mmap(1, 1, 1, 0x1000, 4096, 0, "//anon", 5), *(Fork(2, c, c, 1, 1) for c in children)]
     )
     assert samples.top("symbol", weight=None) == [("made", 50)]
-    assert reads.count(1) == 1
+    assert parsed == [1]

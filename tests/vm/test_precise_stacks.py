@@ -50,3 +50,22 @@ def test_each_sample_has_its_own_stack(replay, event, stacks, where, kept):
 def test_a_filter_on_stacks_that_are_not_recorded(replay, event):
     recording = replay.record(event, records(event, 12), where="stack has symbol('left')")
     assert (recording["ip"] & 0xFFF).tolist() == list(range(0, 12, 2))
+
+
+@pytest.mark.parametrize("stacks", [True, "fp"])
+def test_the_leaf_is_the_measured_instruction(replay, event, stacks):
+    """Each address is made up, so it can be on a stack only as its ip. Half of the interrupts land on the other
+    side of the kernel's border."""
+    played = [
+        dataclasses.replace(one, in_user=one.in_user != (i >= 3)) for i, one in enumerate(records(event, 12))
+    ]
+    expected = [one.ip or one.registers[1] for one in played[:6]]
+    made_up = "stack has 0x1000..0x1006 or stack has 0xFFFFFFFF81001000..0xFFFFFFFF81001006"
+    recording = replay.record(event, played, where=made_up, stacks=stacks)
+    counts = replay.record(
+        event, played[:6], count_by=["stack"], **({} if stacks is True else {"stacks": stacks})
+    ).counts
+    assert [stack[0].address for stack in recording["stack"]] == expected
+    assert sorted(stack[0].address for stack in counts["stack"]) == sorted(expected)
+    for stack in (*recording["stack"], *counts["stack"]):
+        assert stack[0].address >> 63 or stack[1].symbol in ("left", "right"), stack

@@ -21,16 +21,21 @@ __attribute__((noipa)) static int check(void)
 	return written != sizeof(record);
 }
 
-__attribute__((noipa)) int left(void)
+/* A record's own address takes the place of this function on its stack. */
+__attribute__((noipa)) static int submit(void)
 {
 	SUBMIT();
 	return check();
 }
 
+__attribute__((noipa)) int left(void)
+{
+	return submit() != 0;
+}
+
 __attribute__((noipa)) int right(void)
 {
-	SUBMIT();
-	return check();
+	return submit() != 0;
 }
 
 int main(int argc, char **argv)

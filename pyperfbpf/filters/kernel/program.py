@@ -77,6 +77,11 @@ class Action:
         """Of the payload before its sections."""
         return WORD * (1 + sum(1 + (value == COMM) for value in self.slots.values()))
 
+    def offset_of(self, slot: str) -> int:
+        """Where a slot is in the payload."""
+        before = list(self.slots.values())[: list(self.slots).index(slot)]
+        return WORD * (1 + sum(1 + (value == COMM) for value in before))
+
 
 def generate(
     where: tree.Condition | None,
@@ -169,6 +174,8 @@ def _keep(asm: Function, frame: Frame, expressions: Expressions, action: Action)
                 R0, action.fixed_size + WORD * lib.PPB_CHAIN_WORDS
             )  # A key has room for the longest chain.
         asm.routine(action.routine_for(section), CPU, R0)
+        if action.route is Route.COUNT and section == "callchain":
+            asm.routine("note_files", CPU, action.offset_of("exec_id"))
     if action.labels and action.route is Route.COUNT and action.sections[-1:] == ("callchain",):
         asm.set(R0, action.fixed_size + WORD * lib.PPB_CHAIN_WORDS)
     for label in action.labels.values():

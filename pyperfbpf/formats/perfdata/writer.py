@@ -16,6 +16,7 @@ from dataclasses import replace
 import numpy as np
 
 from pyperfbpf.errors import Error, UsageError, printable
+from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import EventInfo, Machine, Store
 from pyperfbpf.formats.perfdata import extension, features
 from pyperfbpf.formats.perfdata.destination import Destination
@@ -28,7 +29,7 @@ from pyperfbpf.formats.perfdata.schema import Schema
 from pyperfbpf.perf.decode_sideband import Record
 from pyperfbpf.perf.encode import encode_sideband, padded, record, trailer
 from pyperfbpf.perf.layout import dtype_of
-from pyperfbpf.perf.sideband import PythonCode, Sideband
+from pyperfbpf.perf.sideband import Exit, PythonCode, Sideband
 from pyperfbpf.samples.stats import Stats
 
 _NOTHING_YET = Stats(
@@ -90,7 +91,11 @@ class Writer:
                 self._lay_out(replace(store, machine=self._machine), self._columns)
                 self._begun = True
             attr = self._schema.attrs[0]
-            records = b"".join(encode_sideband(r, attr, 1) for r in sideband if not isinstance(r, PythonCode))
+            # perf reads a file without times in its order, and forgets a process when it meets its exit.
+            untimed = not attr.sample_type & Sample.TIME
+            exits = [r for r in sideband if untimed and isinstance(r, Exit)]
+            first = (r for r in sideband if not (untimed and isinstance(r, Exit)))
+            records = b"".join(encode_sideband(r, attr, 1) for r in first if not isinstance(r, PythonCode))
             records += encode_codes([r for r in sideband if isinstance(r, PythonCode)])
             left = store.length
             for batch in _batches(store):
@@ -102,6 +107,8 @@ class Writer:
                 records = b""
                 if self._samples and not self._whole:
                     self._file.publish()
+            if exits:
+                self._append(self._outcome, *(encode_sideband(item, attr, 1) for item in exits))
 
     def note(self, kind: str, value: object) -> None:
         """Adds a note, which perf skips. It must come after the first `write`, which lays the file out anew."""

@@ -315,7 +315,8 @@ def _counting(action: Action, keys: Mapping[str, tree.Value | None]) -> Action:
     slots = {name: value or tree.Read(name) for name, value in keys.items() if name != "stack"}
     if "stack" not in keys:
         return replace(action, slots=slots)
-    # The same addresses are another stack in another process, or after an exec.
+    # The same addresses are another stack in another process, or after an exec. The word for the exec
+    # also gets a hash of the files that the addresses are in.
     owner = {"pid": tree.Read("pid"), "exec_id": tree.Read("exec_id")}
     return replace(action, slots=slots | owner, sections=("callchain",))
 

@@ -19,7 +19,8 @@ from pyperfbpf.perf.drain import Drain
 from pyperfbpf.perf.sideband import Mmap, Sideband
 from pyperfbpf.symbols.history.history import History
 
-_SHORT_HISTORY = 20_000  # records
+#: A history is first shortened at the one number of records, and never again below the other.
+_WHOLE_HISTORY, _SHORT_HISTORY = 20_000, 2_000
 _LONGEST_DELAY = 10**9  # ns from a sample's time to its arrival in a ring
 _WORTH_UNWINDING = 256  # samples
 _NO_TASK = (1 << 32) - 1
@@ -66,7 +67,8 @@ class Collector:
             strangers,
         )
         self._journal: list[Sideband] | None = None if plan.output is None else []
-        self._taken_at, self._longest = 0, _SHORT_HISTORY
+        self._taken_at, self._longest = 0, _WHOLE_HISTORY
+        self._counts = any(sampler.dispatcher.counts for sampler in samplers)
         self._lock = threading.RLock()
         self._held: list[Store] = []
         self._held_length = 0
@@ -83,9 +85,11 @@ class Collector:
         """Takes side-band records alone. The sooner that is, the likelier their files are still there to pin."""
         with self._lock:
             self._add_sideband(self._drain.take_sideband())
+            if self._counts and self._is_long():
+                self.hold()
 
     def counts(self, sampler: Sampler) -> Store | None:
-        """A Python stack is sent before it is first counted, so we catch up after reading the table."""
+        """What names a count is sent before it is first counted, so we catch up after reading the table."""
         counts = sampler.counts()
         self.catch_up()
         return counts and self.interpreters.with_counted_stacks(counts)
@@ -93,28 +97,45 @@ class Collector:
     def hold(self) -> None:
         """Decodes the waiting samples and keeps them for the next `take`, so that the queue does not fill."""
         with self._lock:
-            stores = self._decode(self._drain.take(for_later=True))
-            self._held += (store for store in stores if store.length)
-            self._held_length += sum(store.length for store in stores)
+            now = time.monotonic_ns()
+            self._hold()
+            self._shorten(now, self._held)
 
     def unwind_early(self) -> None:
         """Until the first read every sample is kept, and a copy of a stack is a hundred times its call chain."""
         with self._lock:
             queued = sum(queue.queued for queue in self._drain.flush()[1:])
             if not self._taken_at and queued - self._held_length >= _WORTH_UNWINDING:
-                self.hold()
+                self._hold()
 
     def take(self) -> Batch:
         with self._lock:
-            if self._taken_at and len(self.history) > self._longest:
-                self.history, self.is_whole = self.history.successor(self._taken_at - _LONGEST_DELAY), False
-                self._longest = max(_SHORT_HISTORY, 2 * len(self.history))
-            self._taken_at = time.monotonic_ns()
+            is_first, self._taken_at = not self._taken_at, time.monotonic_ns()
             stores, self._held = [*self._held, *self._decode(self._drain.take())], []
+            if not is_first:  # A run that is read all at once keeps its whole history.
+                self._shorten(self._taken_at, stores)
             journal = self._journal or []
             if journal:
                 self._journal = []
             return Batch(concatenate(stores), self.history, journal)
+
+    def _hold(self) -> None:
+        stores = self._decode(self._drain.take(for_later=True))
+        self._held += (store for store in stores if store.length)
+        self._held_length += sum(store.length for store in stores)
+
+    def _is_long(self) -> bool:
+        return len(self.history) > self._longest
+
+    def _shorten(self, taken_at: int, unread: Sequence[Store]) -> None:
+        """Forgets what neither the unread samples, the kernel's counts nor later samples can need."""
+        if not self._is_long():
+            return
+        counted = (sampler.counts() for sampler in self._samplers if "pid" in sampler.plan.action.slots)
+        sampled = [*unread, *(store for store in counted if store is not None)]
+        self.history, self.is_whole = self.history.successor(taken_at - _LONGEST_DELAY, sampled), False
+        # Shortening looks at every row, so many rows make it rarer.
+        self._longest = max(_SHORT_HISTORY, 2 * len(self.history), sum(s.length for s in sampled) // 16)
 
     def _add_sideband(self, records: Sized) -> None:
         if len(records):

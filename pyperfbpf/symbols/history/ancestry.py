@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from pyperfbpf.perf.sideband import Fork, Mmap, Sideband
 
-#: A Fork of time 0 with this `parent_tid` says that the process has generated code which `parent_pid`
-#: mapped. A mapping of time 0 cannot say so itself, and a Fork can be saved in a perf.data.
+#: In the rotated files of version 0.1, each process has its own copy of the mappings that it inherited, at time
+#: 0. A Fork of time 0 with this `parent_tid` says that `parent_pid` mapped generated code among them.
 MAKER = -1
 
 

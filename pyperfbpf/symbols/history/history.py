@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import threading
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import attrgetter
+from time import monotonic_ns
 from typing import Any, TypeVar
 
-from pyperfbpf.fields.store import Array, Machine, Mask
-from pyperfbpf.perf.sideband import CgroupName, Mmap, PythonCode, Sideband
+from pyperfbpf.fields.read import times_of
+from pyperfbpf.fields.store import Array, Machine, Mask, Store
+from pyperfbpf.perf.sideband import CgroupName, Exit, Mmap, PythonCode, Sideband
 from pyperfbpf.symbols.binaries.binary import Binary
 from pyperfbpf.symbols.history import procfs
-from pyperfbpf.symbols.history.ancestry import ancestors
 from pyperfbpf.symbols.history.heap_and_stack import mend_heap_and_stack
 from pyperfbpf.symbols.history.held_files import HeldFiles
-from pyperfbpf.symbols.history.lives import Life, lives
 from pyperfbpf.symbols.history.mappings import Identity, identity, is_code
-from pyperfbpf.symbols.history.survivors import survivors
+from pyperfbpf.symbols.history.survivors import Census, Sampled, survivors
 from pyperfbpf.symbols.history.timeline import ThreadNames
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -45,9 +47,10 @@ class History:
         self.held = HeldFiles()
         #: The binaries that have been read so far. `BinaryFinder` fills this in.
         self.binaries: dict[Identity, Binary] = {}
+        #: The JIT maps that have been read so far, by process. `runtimes.jit` fills this in.
+        self.jit_maps: dict[int, Any] = {}
         self._records: list[Sideband] = []
         self._build_ids: dict[str, bytes] = {}
-        self._earlier_lives: dict[int, Life] = {}
         self._derived: dict[Callable[[History], Any], Any] = {}
         self._lock = threading.Lock()
 
@@ -96,27 +99,36 @@ class History:
                     records[index] = record._replace(build_id=build_id)
         return records
 
-    def successor(self, time: int) -> History:
-        """Returns a history for samples from `time` on, without what had died or been mapped over by then."""
+    def added_since(self, count: int) -> list[Sideband]:
+        """Returns all but the first `count` records, in the order in which they were added."""
+        with self._lock:
+            return self._records[count:]
+
+    def successor(self, time: int, sampled: Iterable[Store] = ()) -> History:
+        """Returns a history with only what is needed by samples from `time` on, and by those in `sampled`."""
         records = mend_heap_and_stack(self.records())
+        cut = bisect_left(records, time, key=attrgetter("time"))
+        past, census = records[:cut], Census(records[:cut])
+        rows = (
+            Sampled(store.flat("pid"), store.flat("tid" if "tid" in store.arrays else "pid"), times_of(store))
+            for store in sampled
+            if "pid" in store.arrays
+        )
         heir = History(self.machine, live=self.live)
-        heir._records = survivors([r for r in records if r.time < time])
-        heir._records += (r for r in records if r.time >= time)
-        mappings = [r for r in heir._records if isinstance(r, Mmap)]
-        mapped, pids = set(map(identity, mappings)), {mapping.pid for mapping in mappings}
-        pids.update(*ancestors(heir._records).values())
+        heir._records = survivors(past, census, rows) + records[cut:]
+        if self.live:
+            heir._records += _lost_exits(census, records[cut:])
         heir.cgroups, heir.written = dict(self.cgroups), self.written
         heir.python = dict(self.python)
         heir.epoch, heir.last_sample = self.epoch, self.last_sample
+        # What was read from a file outlasts its last mapping by one history, since programs are run again.
+        mapped = {identity(record) for record in records if isinstance(record, Mmap) and is_code(record)}
         heir.held.binaries = {key: file for key, file in self.held.binaries.copy().items() if key in mapped}
-        heir.binaries = {key: binary for key, binary in self.binaries.copy().items() if key in mapped}
+        pids = {getattr(record, "pid", -1) for record in heir._records}
         heir.held.jit_folders = {pid: tmp for pid, tmp in self.held.jit_folders.copy().items() if pid in pids}
-        heir._earlier_lives = {pid: life for pid, life in self.lives().items() if pid in pids}
+        # These are shared and not copied, since earlier samples may be named only after this.
+        heir.binaries, heir.jit_maps = _narrow(self.binaries, mapped), _narrow(self.jit_maps, pids)
         return heir
-
-    def lives(self) -> dict[int, Life]:
-        """Returns the life of each process by its id, including those that began in an earlier history."""
-        return lives(self.records(), self._earlier_lives)
 
     def comm(self, tid: Array, time: Array) -> tuple[Array, Mask]:
         """Returns each thread's name at its time, and a mask of those that are unknown."""
@@ -129,6 +141,20 @@ class History:
             derived[build] = build(self)
         result: T = derived[build]
         return result
+
+
+def _narrow(cache: dict[K, T], wanted: set[K]) -> dict[K, T]:
+    for key in cache.copy().keys() - wanted:
+        cache.pop(key, None)
+    return cache
+
+
+def _lost_exits(census: Census, later: Iterable[Sideband]) -> Iterator[Exit]:
+    """Makes up exits for the processes that are gone without one, whose records would otherwise stay for ever."""
+    seen = {record.pid for record in later if isinstance(record, Exit)}
+    for pid, threads in census.threads.items():
+        if pid > 0 and pid not in seen and not procfs.exists(pid):
+            yield from (Exit(monotonic_ns(), pid, tid, 0, 0) for tid in {pid, *threads})
 
 
 def _thread_names(history: History) -> ThreadNames:

@@ -1,7 +1,7 @@
 """When each process began and ended."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pyperfbpf.perf.sideband import Comm, Exit, Fork, Sideband
@@ -17,9 +17,9 @@ class Life(NamedTuple):
     death: int = 0
 
 
-def lives(records: Iterable[Sideband], before: Mapping[int, Life]) -> dict[int, Life]:
-    """Returns each process's life, from records in time order and what was known `before` them."""
-    found = dict(before)
+def lives(records: Iterable[Sideband]) -> dict[int, Life]:
+    """Returns each process's life, from records in time order."""
+    found: dict[int, Life] = {}
     threads: defaultdict[int, set[int]] = defaultdict(set)
     for record in records:
         if isinstance(record, Exit):

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -36,13 +36,17 @@ class Span(NamedTuple):
     written: float
 
 
-def open_mapped(mapping: Mmap, live: bool, span: Span | None = None) -> OpenFile | None:
+def open_mapped(
+    mapping: Mmap, live: bool, span: Span | None = None, roots: Sequence[str] = ()
+) -> OpenFile | None:
     """The ELF file behind a mapping, only if it is still what was mapped.
 
     Without a build id the inode must be the same; and as inodes are reused, the file must also be older
-    than the mapping.
+    than the mapping. `roots` are those of containers in which processes of a loaded recording still run.
     """
-    for path in [*(paths_in_process(mapping) if live else ()), plain_path(mapping.path)]:
+    in_process = paths_in_process(mapping) if live or (roots and (mapping.build_id or mapping.inode)) else ()
+    elsewhere = (root + plain_path(mapping.path) for root in roots if mapping.build_id)
+    for path in [*in_process, plain_path(mapping.path), *elsewhere]:
         with suppress(OSError):
             file = open_file(path)
             elf, status = Elf(file.fd), os.fstat(file.fd)

@@ -1,6 +1,8 @@
 """Reads from /proc what was already so when sampling began, as the records that the kernel would have sent."""
 
 import os
+import time
+from collections.abc import Iterable
 from contextlib import suppress
 from mmap import MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE
 from pathlib import Path
@@ -74,6 +76,34 @@ def _text_address() -> int:
             if line.endswith(b" _text\n"):
                 return int(line.split()[0], 16)
     return 0
+
+
+def exists(pid: int) -> bool:
+    """This asks the kernel, because /proc may be that of another pid namespace."""
+    try:
+        os.getpgid(pid)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+def started(pid: int) -> float | None:
+    """Returns the wall time at which a process began, or None if there is no such process."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields:
+        return None
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + int(fields[19]) / os.sysconf("SC_CLK_TCK")
+
+
+def other_roots(pids: Iterable[int]) -> list[str]:
+    """Returns a path to each view of the file system, other than ours, that one of these processes has now."""
+    roots: dict[tuple[int, int, int], str] = {}
+    for pid in ("self", *pids):
+        with suppress(OSError):
+            root = os.stat(f"/proc/{pid}/root")
+            view = os.stat(f"/proc/{pid}/ns/mnt").st_ino, root.st_dev, root.st_ino
+            roots.setdefault(view, f"/proc/{pid}/root")
+    return list(roots.values())[1:]
 
 
 def innermost_pid(pid: int) -> int:

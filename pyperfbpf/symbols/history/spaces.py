@@ -53,7 +53,8 @@ class Spaces:
         self._timeline = Timeline(pids, times)
         self.starts = np.array([m.start if m else 0 for m in self.mappings], np.uint64)
         ends = np.array([min(m.start + m.length, _END_OF_MEMORY) if m else 0 for m in self.mappings], "u8")
-        self._bounds = pointer("uint64_t", np.union1d(self.starts, ends))
+        self.bounds = np.union1d(self.starts, ends)
+        self._bounds = pointer("uint64_t", self.bounds)
         tree = lib.ppb_spaces_new(
             before, pointer("uint64_t", self.starts), pointer("uint64_t", ends), len(before),
             self._bounds, len(self._bounds),

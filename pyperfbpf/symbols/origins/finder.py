@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from pyperfbpf.perf.sideband import Mmap
+from pyperfbpf.perf.sideband import Comm, Mmap
 from pyperfbpf.symbols.binaries import debugfiles, files
 from pyperfbpf.symbols.binaries.binary import Binary
 from pyperfbpf.symbols.binaries.elf import same_build
 from pyperfbpf.symbols.binaries.files import OpenFile
-from pyperfbpf.symbols.history import clock, vdso
+from pyperfbpf.symbols.history import clock, procfs, vdso
 from pyperfbpf.symbols.history.history import History
 from pyperfbpf.symbols.history.mapped_files import Span, open_mapped, wall_time
 from pyperfbpf.symbols.history.mappings import Identity, identity, is_code, is_file, plain_path
@@ -41,6 +41,7 @@ class BinaryFinder:
     def _binary(self, mapping: Mmap) -> Binary | None:
         history, key = self._history, identity(mapping)
         # These must not refer to the history: in a cycle, it would hold its descriptors until a collection.
+        roots = history.derived(_roots)
         reopen: Callable[[], OpenFile | None]
         if mapping.path == vdso.NAME:
             reopen = partial(_open_vdso, mapping.build_id, same_kernel(history))
@@ -48,7 +49,7 @@ class BinaryFinder:
             if not (mapping.build_id or history.machine.may_be_here or history.live):
                 return None
             held = history.held.binaries.get(key)
-            reopen = partial(_open_file, mapping, held, history.live, _span(history, mapping))
+            reopen = partial(_open_file, mapping, held, history.live, _span(history, mapping), roots)
         else:
             return None
         known = history.binaries.get(key)
@@ -58,7 +59,7 @@ class BinaryFinder:
             file = reopen()
             return known if file and file.version == known.version else None
         with suppress(OSError):
-            root = f"/proc/{mapping.pid}/root" if history.live else ""
+            root = f"/proc/{mapping.pid}/root" if history.live or roots else ""
             binary = history.binaries[key] = Binary(reopen, plain_path(mapping.path), root)
             return binary
         return None
@@ -69,6 +70,13 @@ def _first_mappings(history: History) -> dict[Identity, Mmap]:
     return {identity(mapping): mapping for mapping in code}
 
 
+def _roots(history: History) -> list[str]:
+    """A loaded recording holds no files open, but its containers may still be running."""
+    if history.live or not history.machine.may_be_here:
+        return []
+    return procfs.other_roots({r.pid for r in history.records() if isinstance(r, Mmap | Comm) and r.pid > 0})
+
+
 def _span(history: History, mapping: Mmap) -> Span | None:
     if history.written is None:
         return None
@@ -77,13 +85,15 @@ def _span(history: History, mapping: Mmap) -> Span | None:
     return Span(latest(history, mapping.time), history.written)
 
 
-def _open_file(mapping: Mmap, pin: OpenFile | None, live: bool, span: Span | None) -> OpenFile | None:
+def _open_file(
+    mapping: Mmap, pin: OpenFile | None, live: bool, span: Span | None, roots: list[str]
+) -> OpenFile | None:
     if not mapping.build_id and pin:
         old_enough = os.fstat(pin.fd).st_mtime <= wall_time(mapping.time)
         return pin if pin.unchanged() and old_enough else None
     if pin and pin.unchanged():
         return pin
-    if file := open_mapped(mapping, live, span):
+    if file := open_mapped(mapping, live, span, roots):
         return file
     if span and mapping.inode and open_mapped(mapping, live):
         return None  # written over while it was recorded, so perf has copied the wrong file too

@@ -25,6 +25,7 @@ from pyperfbpf.symbols.history.spaces import Spaces, all_spaces, code_spaces, gr
 from pyperfbpf.symbols.origins.finder import BinaryFinder
 from pyperfbpf.symbols.origins.kernel import Part, kernel_parts
 from pyperfbpf.symbols.runtimes import jit
+from pyperfbpf.symbols.runtimes.jit_map import JitMap
 from pyperfbpf.symbols.search.matching import (
     glob_matcher,
     matching_entries,
@@ -113,11 +114,11 @@ def _kernel(history: History, file: str | None) -> list[Part]:
     return [part for part in kernel_parts(history) if matches(part.name)]
 
 
-def _jit_maps(history: History, file: str | None) -> Iterator[jit.JitMap]:
+def _jit_maps(history: History, file: str | None) -> Iterator[JitMap]:
     if file in (None, jit.MODULE):
         generated = (m for m in _code(history, None) if may_be_generated(m.path))
         pids = {pid for mapping in generated for pid in jit.makers_of(history, mapping)}
-        yield from (jit.JitMap(history, pid) for pid in pids)
+        yield from (jit.map_of(history, pid) for pid in pids)
 
 
 def in_symbols(
@@ -218,10 +219,10 @@ def _in_generated(
     kinds = list(dict.fromkeys([(), *makers]))
     numbers = {kind: number for number, kind in enumerate(kinds)}
     kind_of = np.array([*(numbers[kind] for kind in makers), 0], "u8")[changes]
-    rows, jit_names = np.flatnonzero(kind_of), jit.GeneratedNames(history)
+    rows = np.flatnonzero(kind_of)
     for pair, members in groups(pid[rows].astype(np.uint64) << np.uint64(32) | kind_of[rows]):
         distinct, which = np.unique(address[rows[members]], return_inverse=True)
-        names = jit_names.at(pair >> 32, kinds[pair & 0xFFFFFFFF], distinct)
+        names = jit.names_at(history, pair >> 32, kinds[pair & 0xFFFFFFFF], distinct)
         inside[rows[members]] = np.array([name is not None and matches(name) for name in names])[which]
     return inside
 
@@ -234,7 +235,7 @@ def check_symbols(history: History, glob: str, file: str | None) -> None:
     tables: list[SymbolTable] = [binary.symbols for binary in binaries]
     if any(len(matching_entries(table, glob)) for table in tables):
         return
-    generated = {entry.path for jit_map in _jit_maps(history, file) for entry in jit_map.entries}
+    generated = {name for jit_map in _jit_maps(history, file) for name in jit_map.names}
     kernel = [part.symbols for part in _kernel(history, file) if part.symbols]
     if any(map(glob_matcher(glob), generated)) or any(len(matching_entries(table, glob)) for table in kernel):
         return

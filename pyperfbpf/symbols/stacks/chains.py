@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pyperfbpf._native import ffi, lib
+from pyperfbpf.fields.ragged import flatten
 from pyperfbpf.fields.read import times_of
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.perf.attr import Attr
@@ -53,6 +54,49 @@ def leaves(store: Store) -> Ragged:
         words[misc & 7 > 2, 0] = HYPERVISOR  # or a guest: nothing of ours names either
     lengths = np.where(store.absent.get("ip", np.zeros(store.length, bool)), 0, 2)
     return Ragged(words.ravel(), np.arange(0, words.size, 2), lengths)
+
+
+def from_ip(store: Store) -> Ragged:
+    """Returns the call chains with each sample's `ip` as their leaf. A sample without a chain has an empty row.
+
+    A precise event measures one instruction, and its call chain is taken a little later, where the interrupt
+    lands. If the thread entered the kernel in between, the kernel's frames are not the instruction's callers,
+    and go. If it left the kernel, only `ip` is known of its time there. `start_at_ip` in csrc/bpf/readers.h does
+    the same.
+    """
+    chains, ip = rows_of(store, "callchain", np.uint64), column(store, "ip")
+    if ip is None:
+        return chains
+    rows = np.flatnonzero((chains.lengths > 1) & ~store.absent.get("ip", np.zeros(store.length, bool)))
+    rows = rows[chains.data[chains.starts[rows] + 1] != ip[rows]]
+    own, first = leaves(store.take(rows)).data.reshape(-1, 2), chains.data[chains.starts[rows]]
+    ours = (own[:, 0] != HYPERVISOR) & ((first == KERNEL) | (first == USER))
+    rows, own, first = rows[ours], own[ours], first[ours]
+    if not len(rows):
+        return chains
+
+    old = flatten(chains[rows])
+    ends = old.starts + old.lengths
+    user_markers = np.append(np.flatnonzero(old.data == USER), len(old.data))
+    user_starts = np.minimum(user_markers[np.searchsorted(user_markers, old.starts)], ends)
+    entered, left = (first == KERNEL) & (own[:, 0] == USER), (first == USER) & (own[:, 0] == KERNEL)
+    callers = np.minimum(np.where(entered, user_starts, old.starts) + 2 * ~left, ends)
+    # A chain that loses frames no longer shows by its depth that it was cut off, so it gets the mark.
+    depths = np.add.reduceat(old.data < FIRST_MARKER, old.starts)
+    cut = entered & ((depths >= frame_limit(store)) | (user_starts == ends))
+    # Each new chain is three pieces: the marker and `ip`, the callers, and perhaps the mark.
+    data = np.concatenate([old.data, own.ravel(), [USER]])
+    starts, lengths = np.empty((2, len(rows), 3), np.int64)
+    starts[:, 0], starts[:, 1], starts[:, 2] = (
+        len(old.data) + 2 * np.arange(len(rows)),
+        callers,
+        len(data) - 1,
+    )
+    lengths[:, 0], lengths[:, 1], lengths[:, 2] = 2, ends - callers, cut
+    new = Ragged.packed(flatten(Ragged(data, starts.ravel(), lengths.ravel())).data, lengths.sum(axis=1))
+    starts, lengths = chains.starts.copy(), chains.lengths.copy()
+    starts[rows], lengths[rows] = len(chains.data) + new.starts, new.lengths
+    return Ragged(np.concatenate([chains.data, new.data]), starts, lengths)
 
 
 def frame_limit(store: Store) -> int:

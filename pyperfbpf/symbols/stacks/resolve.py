@@ -34,7 +34,7 @@ def resolve_stacks(store: Store, history: History, *, lines: bool = True) -> Sta
     Without `lines` no DWARF is read, so there are no files, lines or inlined functions.
     """
     store = unwind(store, history)
-    rows = chains.rows_of(store, "callchain", np.uint64)
+    rows = chains.from_ip(store)
     bare = rows.lengths == 0
     if codes.ARRAY in store.arrays:
         bare &= chains.rows_of(store, codes.ARRAY, np.uint64).lengths == 0
@@ -136,7 +136,8 @@ def _name_sites(
                 names: list[str | None] = [None] * len(inside)
                 if part.symbols:
                     names = part.symbols.names_at(addresses[inside] - np.uint64(part.bias))
-                yield inside, part.name, [[(name, None, None)] for name in names]
+                # Padding makes no calls, so an address just past it is where an interrupt came.
+                yield inside, part.name, [[(n and n.removeprefix("__pfx_"), None, None)] for n in names]
         elif mapping and (found := finder.locate(mapping)):
             in_binaries[found[0]].append((members, found[1]))
         elif mapping and may_be_generated(mapping.path):
@@ -146,13 +147,13 @@ def _name_sites(
             yield members, plain_path(mapping.path), [_UNKNOWN] * len(members)
     for binary, parts in in_binaries.items():
         in_file = np.concatenate([addresses[members] - np.uint64(bias) for members, bias in parts])
+        in_file += np.isin(in_file + np.uint64(1), binary.signal_returns)
         yield (
             np.concatenate([members for members, _ in parts]),
             binary.path,
             binary.source_lines(in_file, lines),
         )
-    jit_names = jit.GeneratedNames(history)
     for (pid, makers), pieces in generated.items():
         members = np.concatenate(pieces)
-        names = jit_names.at(pid, makers, addresses[members])
+        names = jit.names_at(history, pid, makers, addresses[members])
         yield members, jit.MODULE, [[(name, None, None)] for name in names]

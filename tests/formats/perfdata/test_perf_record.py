@@ -201,3 +201,12 @@ def test_a_child_keeps_its_names_without_timestamps(tmp_path):
     for one in (recording, load(tmp_path / "copy.data")):
         assert touchers(one) == {"touch_many": 6000, "touch_few": 2000}
         assert one.top("comm", 1)[0][0] == "two_touchers"
+
+
+@pytest.mark.parametrize("flag", ["--per-thread", "--no-timestamp"])
+def test_perf_names_the_copy_of_a_file_without_times(tmp_path, flag):
+    program = ["taskset", "-c", min(os.sched_getaffinity(0)), workload("two_touchers.c"), 2]
+    original = perf_record(tmp_path / "perf.data", *FAULTS, flag, *program)
+    load(original).save(tmp_path / "copy.data")
+    for path in (original, tmp_path / "copy.data"):
+        assert [line[-1] for line in script(perf_named("6.12"), path, "ip,sym")].count("touch_many") == 600
