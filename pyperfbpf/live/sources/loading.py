@@ -13,7 +13,10 @@ from pathlib import Path
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import PrivilegeError, TargetError, printable
 from pyperfbpf.live.system.child import Child
+from pyperfbpf.perf.sideband import Mmap
 from pyperfbpf.symbols.binaries.elf import PF_X, PT_LOAD, Elf
+from pyperfbpf.symbols.history.mappings import is_code
+from pyperfbpf.symbols.history.procfs import mappings
 
 _SYSCALL_STOP = signal.SIGTRAP | 0x80
 _EXEC_STOP = signal.SIGTRAP | 4 << 8  # PTRACE_EVENT_EXEC
@@ -23,22 +26,28 @@ def load_bias(pid: int, path: str) -> int | None:
     """What to add to the file's own addresses, or None if the process has not loaded it."""
     with open(path, "rb") as file:
         inode = os.fstat(file.fileno()).st_ino
+        name = _base_name(os.readlink(f"/proc/thread-self/fd/{file.fileno()}"))
         loads = [s for s in Elf(file.fileno()).segments if s.kind == PT_LOAD]
     # A process may also map the file just to read it, but not as code.
     code = [segment for segment in loads if segment.flags & PF_X]
-    name = _base_name(os.fsencode(os.path.realpath(path)))
-    for line in Path(f"/proc/{pid}/maps").read_bytes().splitlines():
-        span, access, offset, _, number, *mapped = line.split(maxsplit=5)
+    for mapping in _mappings(pid):
         # The device is no help: overlayfs and btrfs show one here and another to stat.
-        if int(number) == inode and mapped and _base_name(mapped[0]) == name and (b"x" in access or not code):
+        if mapping.inode == inode and _base_name(mapping.path) == name and (is_code(mapping) or not code):
             for segment in code or loads:
-                if segment.offset & -mmap.PAGESIZE == int(offset, 16):
-                    return int(span.partition(b"-")[0], 16) - (segment.address & -mmap.PAGESIZE)
+                if segment.offset & -mmap.PAGESIZE == mapping.offset:
+                    return mapping.start - (segment.address & -mmap.PAGESIZE)
     return None
 
 
-def _base_name(path: bytes) -> bytes:
-    return os.path.basename(path).removesuffix(b" (deleted)")
+def _mappings(pid: int) -> list[Mmap]:
+    if not (found := mappings(pid, anonymous_data=False)):
+        Path(f"/proc/{pid}/maps").read_bytes()  # This raises if we may not look, or the process has gone.
+    return found
+
+
+def _base_name(path: str) -> str:
+    """/proc/PID/maps writes a newline as `\\012`, and writes those four characters as they are."""
+    return os.path.basename(path).removesuffix(" (deleted)").replace("\\012", "\n")
 
 
 @contextlib.contextmanager

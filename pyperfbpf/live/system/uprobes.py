@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from pyperfbpf._native import ffi
 from pyperfbpf.errors import Error, PrivilegeError, TargetError, UnsupportedError, printable
-from pyperfbpf.live.system import forks
+from pyperfbpf.live.system import forks, threads
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.syscall import open_event, set_bpf
@@ -90,17 +90,25 @@ def _open(site: Site, program: int) -> int:
         )
     path = ffi.new("char[]", os.fsencode(site.path))
     attr = Attr(int(_PMU.read_text()), config1=int(ffi.cast("uintptr_t", path)), config2=site.offset)
-    pid, cpu = (-1, online_cpus()[0]) if site.pid is None else (site.pid, -1)  # the program runs on every CPU
     # The kernel looks at an instruction when it first plants a breakpoint there, and says nothing if that is
     # at a later exec. A mapping of our own makes it refuse now.
     with open(site.path, "rb") as file, mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ):
-        fd = open_event(attr, pid, cpu)
+        # The program runs on every CPU, whichever the event is for.
+        fd = open_event(attr, -1, online_cpus()[0]) if site.pid is None else _open_in(site.pid, attr)
     try:
         set_bpf(fd, program)
     except OSError:
         os.close(fd)
         raise
     return fd
+
+
+def _open_in(pid: int, attr: Attr) -> int:
+    """A probe on any living thread serves all that share its memory. The main thread may have exited."""
+    for tid in threads.living_threads(pid):
+        with contextlib.suppress(ProcessLookupError):
+            return open_event(attr, tid, -1)
+    raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))
 
 
 def _explain(error: OSError, site: Site) -> Error:

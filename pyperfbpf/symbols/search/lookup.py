@@ -70,8 +70,8 @@ def kernel_symbols(glob: str) -> list[tuple[int, int]]:
 def process_files(pid: int) -> list[str]:
     """Paths that open the program and the libraries of a running process, whatever its mount namespace."""
     code = [m for m in procfs.mappings(pid) if is_code(m) and is_file(m.path)]
-    with suppress(OSError):
-        program = os.readlink(f"/proc/{pid}/exe")
+    with suppress(OSError):  # The main thread may have exited, so we ask the one that gave the mappings.
+        program = os.readlink(f"/proc/{code[0].tid if code else pid}/exe")
         code.sort(key=lambda mapping: mapping.path != program)
     found: dict[Identity, str] = {}
     for mapping in code:
