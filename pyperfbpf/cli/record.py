@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import Any, BinaryIO
 
@@ -18,16 +17,17 @@ import pyperfbpf as pb
 from pyperfbpf.cli import options
 from pyperfbpf.cli.running import TICK, exit_status, interruptible, is_cut_short
 from pyperfbpf.cli.terminal import account, plural, print_json, progress, say
-from pyperfbpf.errors import TargetError, UsageError, printable
+from pyperfbpf.errors import UsageError, printable
 from pyperfbpf.filters.lists import split_list
 from pyperfbpf.formats.atomic import check_writable
 from pyperfbpf.formats.export import PERF_DATA, check_suffix, is_export
+from pyperfbpf.live.system import interrupts
+from pyperfbpf.live.system.child import Child, Launch
 from pyperfbpf.perf.cpus import parse_cpus
 from pyperfbpf.perf.events import parse_event
 from pyperfbpf.rotation import Rotation
 from pyperfbpf.symbols.runtimes.cpython.binaries import interpreters
 
-_GRACE_SECONDS = 3
 _POSITIVE = click.IntRange(1)
 
 
@@ -139,14 +139,14 @@ def record(
                 profiler,
                 event,
                 duration,
-                lambda: bool(
-                    interruption or (timer and timer.poll() is not None) or (rotating and rotating.done())
-                ),
+                lambda: bool(interruption or (timer and timer.reap()) or (rotating and rotating.done())),
             )
-            terminated = timer.poll() is None if timer else is_cut_short(profiler, settings["limit"])
+            terminated = not timer.reap() if timer else is_cut_short(profiler, settings["limit"])
         if rotating:
             rotating.result()
-        returncode = _end_timer(timer) if timer else profiler.returncode
+        if timer:
+            timer.terminate()
+        returncode = (timer or profiler).returncode
 
         say(f"{printable(event)}\n{account(profiler.stats)}")
         recording = profiler.recording()
@@ -170,7 +170,7 @@ def record(
             if command:
                 click.echo()  # the command's last line may have no end
             about = {"event": event, "output": output, "returncode": returncode}
-            print_json({**about, "stats": asdict(recording.stats), "tables": tables})
+            print_json({**about, "stats": asdict(profiler.stats), "tables": tables})
     return exit_status(returncode, cut_short=terminated and not interruption)
 
 
@@ -260,21 +260,13 @@ def _load_program(text: str, stack: ExitStack) -> Any:
     return programs[names[0]]
 
 
-def _start_timer(command: tuple[str, ...], stack: ExitStack) -> subprocess.Popen[bytes]:
-    try:
-        timer = subprocess.Popen(command)
-    except OSError as error:
-        raise TargetError(f"cannot run `{printable(command[0])}`: {error.strerror}.") from None
-    stack.callback(_end_timer, timer)
+@interrupts.held
+def _start_timer(command: tuple[str, ...], stack: ExitStack) -> Child:
+    """It is started as a Command is, so that it meets the same world and its status is as sure."""
+    timer = stack.enter_context(closing(Child(Launch(command, None, None, (None, None, None)))))
+    stack.callback(timer.terminate)
+    timer.release()
     return timer
-
-
-def _end_timer(timer: subprocess.Popen[bytes]) -> int:
-    timer.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        timer.wait(_GRACE_SECONDS)
-    timer.kill()
-    return timer.wait()
 
 
 def _follow(profiler: pb.Profiler, event: str, duration: float | None, is_over: Callable[[], bool]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import pyperfbpf as pb
 from pyperfbpf.errors import notice
+from pyperfbpf.live.system import inheritance
 
 #: Seconds between looks at the clock and at signals.
 TICK = 0.05
@@ -37,7 +38,7 @@ def interruptible() -> Iterator[Interruption]:
     with contextlib.ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                stack.callback(signal.signal, number, signal.signal(number, interruption.handle))
+                stack.enter_context(inheritance.handling(number, interruption.handle))
         yield interruption
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pyperfbpf.errors import EventError, PrivilegeError, UnsupportedError
-from pyperfbpf.live.system import probes
+from pyperfbpf.live.system import interrupts, probes
 from pyperfbpf.live.system.connector import Connector
 from pyperfbpf.live.system.probes import behaviour
 from pyperfbpf.perf.events import Event, parse_event, traps_after_store
@@ -28,6 +28,7 @@ DESCRIPTIONS = {
 }
 
 
+@interrupts.held
 @explains_shortage
 def features() -> dict[str, bool | None]:
     """Whether this kernel and machine have each feature; None where we lack the privilege to find out."""

@@ -23,7 +23,7 @@ from pyperfbpf.live.planning.plan import check_request, make_plan
 from pyperfbpf.live.runtime.collector import Batch
 from pyperfbpf.live.session import Session
 from pyperfbpf.live.sources.watchpoint import Watchpoint
-from pyperfbpf.live.system import forks
+from pyperfbpf.live.system import forks, interrupts
 from pyperfbpf.live.system.child import is_readable
 from pyperfbpf.live.targets.process import Process
 from pyperfbpf.live.targets.target import Target
@@ -64,6 +64,7 @@ class Profiler:
     buffer_size         bytes of ring for each CPU, rounded up to a power of two
     """
 
+    @interrupts.held
     @explains_shortage
     @explains_misspelling
     def __init__(
@@ -130,8 +131,11 @@ class Profiler:
                 return Samples(batch.store, self._plan.columns, batch.history)
 
     def recording(self) -> Recording:
-        """All the samples that have not been read yet, in time order, with the Stats so far."""
-        return self._own_turns().now(self._recording)
+        """All the samples that have not been read yet, in time order, with their share of the Stats.
+
+        With `count_by` or `output`, the counts or the file hold the whole run so far, and so do the Stats.
+        """
+        return self._own_turns().now(lambda: self._recording(share=not self._keeps_no_samples))
 
     def windows(self, seconds: float) -> Windows:
         """A Recording every so many seconds, for `for` or `async for`, until sampling ends or is stopped.
@@ -141,7 +145,7 @@ class Profiler:
         _deadline("a window", seconds)
         if not seconds:
             raise UsageError(f"a window lasts more than 0 seconds, not {seconds!r}.")
-        if self._request.keys or self._plan.output is not None:
+        if self._keeps_no_samples:
             raise UsageError(
                 "windows hold samples, which a Profiler with `count_by` or `output` does not keep."
             )
@@ -154,11 +158,14 @@ class Profiler:
         The samples stay unread. A timeout of None waits for ever.
         """
         deadline, turns, session = _deadline("timeout", timeout), self._own_turns(), self._started()
+
+        def has_ended() -> bool:
+            seconds = min(_SLICE_SECONDS, deadline - time.monotonic())
+            return self._closed or is_readable(session.drain.ended_fd, seconds)
+
         while True:
             turns.soon(lambda: None if self._closed else session.collector.catch_up())
-            if self._closed or is_readable(
-                session.drain.ended_fd, min(_SLICE_SECONDS, deadline - time.monotonic())
-            ):
+            if interrupts.let_through(has_ended):
                 turns.soon(self._end)
                 return True
             if time.monotonic() >= deadline:
@@ -183,9 +190,15 @@ class Profiler:
         return self._own_turns().anytime(lambda: self._running().drain.ready_fd)
 
     def __enter__(self) -> Profiler:
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            if self._session:  # A signal's handler has raised as the start ended, and no __exit__ will come.
+                self.close()
+            raise
         return self
 
+    @interrupts.held
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         try:
             if not failure and self._session and self._session.child and self._owner:
@@ -217,6 +230,10 @@ class Profiler:
 
     def __repr__(self) -> str:
         return f"<Profiler of {self._target!r}{', closed' if self._closed else ''}>"
+
+    @property
+    def _keeps_no_samples(self) -> bool:
+        return bool(self._request.keys) or self._plan.output is not None
 
     def _start(self) -> None:
         if self._closed:
@@ -319,6 +336,7 @@ class Profiler:
         return self._started()
 
 
+@interrupts.held
 @explains_misspelling
 def record(
     event: str | Watchpoint,
@@ -366,6 +384,7 @@ def _deadline(name: str, seconds: float | None) -> float:
     return time.monotonic() + float(seconds)
 
 
+@interrupts.held
 def _release(session: Session) -> None:
     """Cleans up after a Profiler that was never closed."""
     try:

@@ -6,7 +6,6 @@ import signal
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pyperfbpf.errors import Error, UnsupportedError
@@ -34,7 +33,7 @@ from pyperfbpf.perf.cgroups import cgroup_names
 from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.drain import Drain, await_handlers
 from pyperfbpf.privileges import require_descriptors
-from pyperfbpf.samples.stats import Stats, add_up
+from pyperfbpf.samples.stats import Stats, add_up, share_since
 from pyperfbpf.symbols.history.procfs import kernel_snapshot
 
 if TYPE_CHECKING:
@@ -141,6 +140,7 @@ class Session:
             self._interpreters = Interpreters(stack, cpus)
             stands_in = subject.crowded or any(plan.conditions.whole_cpus for plan in plans)
             members = Members(stack) if stands_in else None
+            make_room(_DESCRIPTORS_PER_CPU * len(cpus) * len(plans))
             dispatchers = [self._load(stack, plan, cpus, members) for plan in plans]
             spare, *rings = open_rings(stack, self.drain, plans, cpus, self._plan.buffer_size)
             if len(rings) > len(plans):
@@ -263,8 +263,6 @@ class Session:
         with self._writing:
             batch = self.collector.take()
             self._written += batch.store.length
-            stats = self.stats()
-            waiting = stats.delivered - self._written
-            so_far = {name: getattr(stats, name) - waiting for name in ("seen", "kept", "delivered")}
-            self._writer.write(batch.store, batch.sideband, replace(stats, **so_far))
+            so_far = share_since(add_up([]), self.stats(), self._written)
+            self._writer.write(batch.store, batch.sideband, so_far)
             return batch

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from pyperfbpf.errors import UsageError
+from pyperfbpf.live.system import interrupts
 from pyperfbpf.privileges import explains_shortage
 
 T = TypeVar("T")
@@ -45,7 +46,8 @@ class Turns:
             return look() if self._taken else self.now(look)
 
     def soon(self, action: Callable[[], None]) -> None:
-        """Now, or as the interrupted turn ends."""
+        """Now, or as the interrupted turn ends. Such an action opens or closes things, so handlers wait for it."""
+        action = interrupts.held(action)
         with self._lock:
             if self._taken:
                 self._waiting.append(action)

@@ -13,7 +13,7 @@ from tests.faults import release
 from tests.support import workload
 
 HOST = pytest.mark.needs("host")
-NAMES = ["new\nline", "car\rriage", r"back\012slash", " spaces ", "gone (deleted)", "co:lon", "\udcff*[x]"]
+AWKWARD = " new\nline\rback\\012slash:\udcff*[x] (deleted)"
 
 
 def watch(target):
@@ -65,16 +65,14 @@ def test_the_main_thread_has_exited_and_the_program_is_deleted(sample, tmp_path)
 
 @HOST
 @pytest.mark.parametrize("sample", [watch, inside])
-@pytest.mark.parametrize("name", NAMES, ids=ascii)
-def test_any_path_of_a_process(sample, name, tmp_path):
-    assert attached(sample, copied(tmp_path, name)) == [("step", 5)]
+def test_any_path_of_a_process(sample, tmp_path):
+    assert attached(sample, copied(tmp_path, AWKWARD)) == [("step", 5)]
 
 
 @HOST
 @pytest.mark.parametrize("sample", [watch, inside])
-@pytest.mark.parametrize("name", NAMES, ids=ascii)
-def test_any_path_of_a_command(sample, name, tmp_path):
-    copied(tmp_path, name)
-    with sample(pb.Command([name], env={"PATH": "."}, cwd=tmp_path / name)) as profiler:
+def test_any_path_of_a_command(sample, tmp_path):
+    copied(tmp_path, AWKWARD)
+    with sample(pb.Command([AWKWARD], env={"PATH": "."}, cwd=tmp_path / AWKWARD)) as profiler:
         pass
     assert profiler.recording().where("user").top("symbol", weight=None)[0] == ("step", 5)

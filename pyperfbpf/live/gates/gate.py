@@ -16,7 +16,7 @@ from pyperfbpf.errors import UsageError
 from pyperfbpf.live.gates.flags import CLOSED, SCOPES, Flags, Hold
 from pyperfbpf.live.gates.sites import between_sites, inside_sites
 from pyperfbpf.live.gates.tasks import TaskFlags
-from pyperfbpf.live.system import probes
+from pyperfbpf.live.system import interrupts, probes
 from pyperfbpf.live.system.forks import here_only
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.live.system.uprobes import Uprobes
@@ -44,6 +44,7 @@ class Gate:
     Openings nest. What it turns away is counted in `Stats.gated`.
     """
 
+    @interrupts.held
     @explains_shortage
     def __init__(self, scope: str = "thread") -> None:
         if not isinstance(scope, str) or scope.strip().lower() not in (*SCOPES, "task"):

@@ -91,6 +91,7 @@ class Attacher:
 
     def stand_in(self) -> None:
         """Opens the events that are on whole CPUs in the place of threads. Later steps say whom they sample."""
+        make_room(len(self.cpus) * (1 + 2 * len(self.standing_in)))
         if self.members and self.subject.crowded:
             self.drain.describe_only(self.members.table)
             self.sideband.follow(None, -1, 0)

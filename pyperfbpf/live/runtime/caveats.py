@@ -31,6 +31,8 @@ def caveats(
             f"the labels of {unread:,} samples could not be read, and count as missing. The target's pb.label is of "
             "a later release, or its context has more than 1,000 variables."
         )
+    if subject.child and subject.child.status_is_lost:
+        yield "the command's status is unknown, since this program has waited for it too, as `os.wait()` does."
     if _was_withheld(plan, subject, collector):
         yield (
             "the command could not be sampled: the kernel removes events from a program that is setuid, setgid "

@@ -14,6 +14,7 @@ from pyperfbpf.fields.store import Store, concatenate
 from pyperfbpf.live.planning.plan import Plan
 from pyperfbpf.live.runtime.interpreters import Interpreters
 from pyperfbpf.live.runtime.sampler import Sampler
+from pyperfbpf.live.system import interrupts
 from pyperfbpf.perf.decode_ring import decode_sideband
 from pyperfbpf.perf.drain import Drain
 from pyperfbpf.perf.sideband import Mmap, Sideband
@@ -73,6 +74,7 @@ class Collector:
         self._held: list[Store] = []
         self._held_length = 0
 
+    @interrupts.held  # It opens files.
     def remember(self, records: Iterable[Sideband]) -> None:
         with self._lock:
             added = self.history.add(records)

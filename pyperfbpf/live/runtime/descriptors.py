@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
-import resource
 import threading
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from pyperfbpf.live.system import forks
+from pyperfbpf.live.system import forks, inheritance
 from pyperfbpf.perf import syscall
 from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.perf.events import Event
@@ -71,7 +70,4 @@ class Descriptors:
 
 def make_room(descriptors: int) -> None:
     """Raises the soft limit on open files, as far as the hard limit allows, to take that many more."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = len(os.listdir("/proc/self/fd")) + descriptors + _SPARE_DESCRIPTORS
-    if needed > soft:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(needed, hard), hard))
+    inheritance.raise_open_files(len(os.listdir("/proc/self/fd")) + descriptors + _SPARE_DESCRIPTORS)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import os
 import select
-import shutil
 import signal
 import socket
 import subprocess
@@ -16,14 +15,17 @@ from typing import IO, Any, NamedTuple
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import TargetError, printable
+from pyperfbpf.live.system import inheritance, interrupts
 
 Stream = int | IO[Any] | None
 
 GRACE_SECONDS = 3
 
+_P_PIDFD = 3  # which Python has only if its headers were recent
+
 
 class Launch(NamedTuple):
-    """How to start a program. An `env` of None stands for our own environment."""
+    """How to start a program. An `env` of None stands for the environment that we would pass on."""
 
     argv: Sequence[str]
     env: Mapping[str, str] | None
@@ -32,7 +34,7 @@ class Launch(NamedTuple):
 
     @property
     def environment(self) -> Mapping[str, str]:
-        return os.environ if self.env is None else self.env
+        return inheritance.environment() if self.env is None else self.env
 
 
 def find_program(command: Launch) -> str:
@@ -49,8 +51,11 @@ def find_program(command: Launch) -> str:
             )
         return path.replace("/./", "/")
     folders = (os.path.join(folder, entry) for entry in os.get_exec_path(command.environment))
-    if found := shutil.which(name, path=os.pathsep.join(folders)):
-        return found
+    for path in (
+        os.path.join(each, name) for each in folders
+    ):  # shutil.which would split a folder at a colon.
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
     cure = f" For the file here, write ./{name}" if os.path.isfile(os.path.join(folder, name)) else ""
     cure = " Give each argument as an item of its own." if " " in name else cure
     raise TargetError(printable(f"there is no such command: `{name}` is not on PATH.{cure}"))
@@ -66,9 +71,12 @@ class Child:
     def __init__(self, command: Launch, *, own_session: bool = False) -> None:
         self._name = printable(command.argv[0])
         self.returncode: int | None = None
+        #: It has exited, but someone else took its status.
+        self.status_is_lost = False
         self._released = self._reaped = False
         path, variables = find_program(command), [f"{k}={v}" for k, v in command.environment.items()]
         with ExitStack() as theirs, ExitStack() as on_failure:
+            on_failure.enter_context(inheritance.statuses_kept())
             self._channel, other_end = socket.socketpair()
             on_failure.enter_context(self._channel)
             with other_end:  # above the streams, in case one of ours is closed
@@ -80,14 +88,19 @@ class Child:
                 streams.append(_descriptor(stream, streams, theirs))
             argv, envp = _strings(command.argv), _strings(variables)
             cwd = os.fsencode(command.cwd) if command.cwd else ffi.NULL
+            ignored, limit = sum(1 << n - 1 for n in inheritance.ignored_signals), inheritance.open_files()
             self.pid: int = lib.ppb_spawn(
-                os.fsencode(path), argv, envp, cwd, streams, channel, kept, own_session
+                os.fsencode(path), argv, envp, cwd, streams, channel, kept, own_session, ignored, limit
             )
             if self.pid < 0:
                 raise TargetError(f"cannot start `{self._name}`: {os.strerror(-self.pid)}.")
-            on_failure.callback(self._kill)
-            self.pidfd = open_pidfd(self.pid)
-            on_failure.pop_all()
+            try:
+                self.pidfd = open_pidfd(self.pid)
+            except BaseException:
+                self._kill()
+                raise
+            on_failure.callback(os.close, self.pidfd)
+            self._owned = on_failure.pop_all()
 
     def release(self, escort: Callable[[], None] = lambda: None) -> None:
         """Lets it exec, and returns once it has. A tracer's `escort` sees it through any stops on the way."""
@@ -111,11 +124,10 @@ class Child:
     def reap(self, timeout: float | None = 0) -> bool:
         """Whether it has exited, or does so in time."""
         if not self._reaped and is_readable(self.pidfd, timeout):
-            self._reaped = True
-            with suppress(ChildProcessError):  # SIGCHLD is ignored, so its status is gone
-                self.returncode = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+            self._take_status()
         return self._reaped
 
+    @interrupts.held
     def terminate(self) -> None:
         if self.reap():
             return
@@ -130,8 +142,21 @@ class Child:
                 self.reap(None)
 
     def close(self) -> None:
-        self._channel.close()
-        os.close(self.pidfd)
+        self._owned.close()
+
+    @interrupts.held
+    def _take_status(self) -> None:
+        """The program may wait for any child, as in a handler of SIGCHLD, and so have reaped this one."""
+        self._reaped = True
+        try:
+            found = os.waitid(_P_PIDFD, self.pidfd, os.WEXITED)  # By now its pid could be another child's.
+            assert found
+            self.returncode = found.si_status if found.si_code == os.CLD_EXITED else -found.si_status
+        except ChildProcessError:
+            if (status := lib.ppb_pidfd_status(self.pidfd)) >= 0:
+                self.returncode = os.waitstatus_to_exitcode(status)
+            else:
+                self.status_is_lost = True
 
     def _kill(self) -> None:
         os.kill(self.pid, signal.SIGKILL)
