@@ -46,7 +46,8 @@ def open_mapped(
     """
     in_process = paths_in_process(mapping) if live or (roots and (mapping.build_id or mapping.inode)) else ()
     elsewhere = (root + plain_path(mapping.path) for root in roots if mapping.build_id)
-    for path in [*in_process, plain_path(mapping.path), *elsewhere]:
+    own = dict.fromkeys([plain_path(mapping.path), mapping.path])  # A name can really end in " (deleted)".
+    for path in [*in_process, *own, *elsewhere]:
         with suppress(OSError):
             file = open_file(path)
             elf, status = Elf(file.fd), os.fstat(file.fd)
