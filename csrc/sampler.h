@@ -21,6 +21,15 @@ struct ppb_counters {
 	unsigned long long overflow_count, overflow_period; /* what a full table of counts had no room for */
 };
 
+/* What only a hook keeps in a slot. */
+struct ppb_hit {
+	unsigned long long enabled; /* Python sets this for the CPUs that are being sampled */
+	unsigned long long owner; /* the thread whose call is using the slot, or 0 */
+	unsigned long long missed; /* hits for which there was no slot, or no memory */
+	unsigned long long period, state, waker; /* of the sample */
+	unsigned long long switches, padding; /* how often the sample's thread had left a CPU when we began to read it */
+};
+
 struct ppb_control {
 	unsigned long long taken; /* toward the limit */
 	unsigned long long epoch; /* changes when events are closed, so that their claims lapse */
@@ -70,6 +79,7 @@ struct ppb_cpu {
 	unsigned long long zero, scalar;
 	unsigned long long user_leaf; /* the ip of a precise sample in user space, or 0 */
 	unsigned long long has_stack; /* `chain` holds this sample's whole stack */
+	struct ppb_hit hit;
 	unsigned long long words[PPB_WORDS];
 	struct ppb_memo memos[PPB_MEMOS];
 	struct ppb_glob_walk glob_walk;

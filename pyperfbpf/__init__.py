@@ -14,7 +14,9 @@ from pyperfbpf.errors import (
 from pyperfbpf.labels import label
 from pyperfbpf.live.features import features
 from pyperfbpf.live.gates.gate import Gate
+from pyperfbpf.live.planning.events import Event
 from pyperfbpf.live.profiler import Profiler, record
+from pyperfbpf.live.sources.call import Call
 from pyperfbpf.live.sources.watchpoint import Watchpoint
 from pyperfbpf.live.targets.command import Command
 from pyperfbpf.live.targets.machine import Cgroup, System
@@ -29,9 +31,11 @@ __version__ = "0.1.0"
 __all__ = [
     "BpfError",
     "BpfObject",
+    "Call",
     "Cgroup",
     "Command",
     "Error",
+    "Event",
     "EventError",
     "FilterError",
     "FormatError",

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from pyperfbpf.errors import UsageError
 from pyperfbpf.fields.store import Store
+from pyperfbpf.fields.table import find_field
 from pyperfbpf.privileges import explains_shortage
+from pyperfbpf.samples.accounts import Accounts, narrowed, one_event, unknown_stats
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.history.history import History
@@ -33,6 +34,7 @@ class Recording(Samples):
         counts: Samples | None = None,
         where: str | None = None,
         carried: Mapping[int, bytes] | None = None,
+        accounts: Accounts | None = None,
     ) -> None:
         super().__init__(store, columns, history)
         #: How many samples were kept, and why the others were not.
@@ -43,28 +45,59 @@ class Recording(Samples):
         self.counts = counts
         self._where = where
         self._carried = carried
+        self._accounts = accounts or {}
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        """The names of its events."""
+        return tuple(dict.fromkeys(event.name for event in self._store.events))
+
+    def of(self, name: str) -> Recording:
+        """One event's samples, as a Recording with that event's own Stats and columns."""
+        account = self._accounts.get(name) if isinstance(name, str) else None
+        store = one_event(self._store, name, account.columns if account else ())
+        if store is self._store:
+            return self
+        stats = account.stats if account else unknown_stats(self.stats, store.length)
+        if (
+            len(self) == self.stats.delivered
+        ):  # Otherwise the samples went to a file, and none were dropped here.
+            stats = narrowed(stats, store.length)
+        counts = self.counts
+        if counts is not None:
+            keys = [column for column in counts.columns if column != "event"]
+            counts = Samples(one_event(counts._store, name, keys), keys, self._history)
+        gone = {"event", *(self._store.arrays.keys() - store.arrays.keys())}
+        columns = [c for c in self.columns if not gone & {*(f.stored if (f := find_field(c)) else (c,))}]
+        foreign = {c for other in self._accounts.values() for c in other.columns} - {
+            *(account.columns if account else ())
+        }
+        return Recording(
+            store,
+            [column for column in columns if column not in foreign],
+            self._history,
+            stats=stats,
+            returncode=self.returncode,
+            counts=counts,
+            where=account.where if account else self._where,
+            carried=self._carried,
+            accounts={name: account} if account else None,
+        )
 
     def where(self, expr: str, params: Mapping[str, object] | None = None) -> Recording:
         """The samples for which a filter is true, as a Recording whose Stats count the others as filtered."""
         if self.counts is not None:
             raise UsageError("`count_by` gives counts, not samples. To filter them, use counts.where().")
-        store, stats = super().where(expr, params)._store, self.stats
-        dropped = len(self) - store.length
-        stats = replace(
-            stats,
-            kept=None if stats.kept is None else stats.kept - dropped,
-            filtered=None if stats.filtered is None else stats.filtered + dropped,
-            delivered=stats.delivered - dropped,
-            undecided=None if dropped else stats.undecided,
-        )
+        store = super().where(expr, params)._store
         return Recording(
             store,
             self.columns,
             self._history,
-            stats=stats,
+            stats=narrowed(self.stats, self.stats.delivered - len(self) + store.length),
             returncode=self.returncode,
-            where=f"{self._where}{_line_end(self._where)}, {expr}" if self._where else expr,
+            where=_both(self._where, expr),
             carried=self._carried,
+            accounts={n: a._replace(where=_both(a.where, expr)) for n, a in self._accounts.items()},
         )
 
     def top(self, by: str, n: int | None = None, weight: str | None = "period") -> list[tuple[Any, int]]:
@@ -107,14 +140,15 @@ class Recording(Samples):
         )
         try:
             writer.write(store, history.records(), self.stats)
-            writer.close(self.stats, self.returncode)
+            writer.close(self.stats, self.returncode, self._accounts)
         finally:
             writer.abandon()
 
 
-def _line_end(where: str) -> str:
-    """Returns the line break that ends a comment in a filter, so that another condition can follow it."""
-    return "\n" if "#" in where else ""
+def _both(first: str | None, second: str) -> str:
+    """Joins two filters. If the first has a comment, a line break must end that."""
+    line_end = "\n" if first and "#" in first else ""
+    return f"{first}{line_end}, {second}" if first else second
 
 
 def _file_name(path: object) -> str:
@@ -143,4 +177,5 @@ def load(path: str | os.PathLike[str]) -> Recording:
         returncode=file.returncode,
         where=file.where,
         carried=file.carried,
+        accounts=file.accounts,
     )

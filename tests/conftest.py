@@ -16,7 +16,7 @@ import pytest
 
 from pyperfbpf.errors import UnsupportedError
 from tests.expected import expected
-from tests.support import ROOT
+from tests.support import ROOT, mount_tracefs
 
 # numpy would start a thread for each CPU in each of them, and we do no linear algebra.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -98,6 +98,11 @@ def run_folder(request, tmp_path_factory):
     """A temporary folder that all the workers of this run share. Fill parts of it with `made_once`."""
     own = tmp_path_factory.getbasetemp()
     return own.parent if hasattr(request.config, "workerinput") else own
+
+
+@pytest.fixture(scope="session")
+def tracefs():
+    mount_tracefs()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,5 +1,6 @@
 """Test data and workloads."""
 
+import ctypes
 import fcntl
 import hashlib
 import os
@@ -60,3 +61,12 @@ def workload(name, *flags):
         subprocess.run([compiler, *common, source, "-o", folder / source.stem, *flags], check=True)
 
     return str(made_once(CACHE / "workloads" / os.uname().machine / digest, build) / source.stem)
+
+
+def mount_tracefs():
+    """Where the machine has not mounted it, this process and its later children get a mount of their own."""
+    if not os.path.ismount("/sys/kernel/tracing"):
+        if ctypes.CDLL(None).unshare(0x20000):  # CLONE_NEWNS
+            pytest.skip("tracefs is not mounted, and mounting it needs root")
+        subprocess.run(["mount", "--make-rslave", "/"], check=True)
+        subprocess.run(["mount", "-t", "tracefs", "nodev", "/sys/kernel/tracing"], check=True)

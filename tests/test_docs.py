@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python", "sh", "c")], ids=lambda page: page.name
 )
-def test_every_example_runs(page, tmp_path):
+def test_every_example_runs(page, tracefs, tmp_path):
     tools, folder = tmp_path / "bin", tmp_path / "work"
     tools.mkdir()
     folder.mkdir()

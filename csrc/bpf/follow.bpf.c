@@ -23,12 +23,7 @@ static __always_inline __u64 id_of(struct task_struct___ppb *task)
 SEC("raw_tp")
 int ppb_note_namespace(void)
 {
-	struct pid___ppb *pid = BPF_CORE_READ(ppb__task(), thread_pid);
-	__u32 level = BPF_CORE_READ(pid, level);
-	struct upid___ppb *upid =
-		(void *)pid + bpf_core_field_offset(pid->numbers) + level * bpf_core_type_size(struct upid___ppb);
-
-	own_namespace = level ? (__u64)BPF_CORE_READ(upid, ns) : 0;
+	own_namespace = current_namespace();
 	return 0;
 }
 

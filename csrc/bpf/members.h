@@ -26,3 +26,14 @@ static __always_inline __u8 flags_of(__u64 id)
 
 	return flags ? *flags : 0;
 }
+
+/* The current thread's struct pid_namespace, or 0 in the first. The table goes by the ids in the Profiler's. */
+static __always_inline __u64 current_namespace(void)
+{
+	struct pid___ppb *pid = BPF_CORE_READ(ppb__task(), thread_pid);
+	__u32 level = BPF_CORE_READ(pid, level);
+	struct upid___ppb *upid =
+		(void *)pid + bpf_core_field_offset(pid->numbers) + level * bpf_core_type_size(struct upid___ppb);
+
+	return level ? (__u64)BPF_CORE_READ(upid, ns) : 0;
+}

@@ -74,9 +74,15 @@ static __always_inline bool is_own_thread(struct bpf_perf_event_data *ctx)
 	       pid == own_pid;
 }
 
-static __always_inline bool is_ignored(struct bpf_perf_event_data *ctx)
+static __always_inline bool is_past_limit(void)
 {
 	struct ppb_control *shared;
+
+	return limit && (shared = get_control()) && shared->taken >= limit;
+}
+
+static __always_inline bool is_ignored(struct bpf_perf_event_data *ctx)
+{
 	__u64 value = 0;
 
 	if (only_mode && ppb_user(ctx, &value) && value != (only_mode == PPB_MODE_USER))
@@ -87,8 +93,11 @@ static __always_inline bool is_ignored(struct bpf_perf_event_data *ctx)
 		return true;
 	if (contested && is_spare_copy(ctx))
 		return true;
-	return limit && (shared = get_control()) && shared->taken >= limit;
+	return is_past_limit();
 }
+
+#ifndef HOOKS /* hook.bpf.c has dispatchers of its own, and shares the rest of this file */
+#define HOOKS(X)
 
 SEC("perf_event")
 int ppb_dispatch(struct bpf_perf_event_data *ctx)
@@ -112,6 +121,7 @@ int ppb_dispatch(struct bpf_perf_event_data *ctx)
 	cpu->counters.undecided++;
 	return 0;
 }
+#endif
 
 /* The kernel wants a BTF type for each function of a program. This one fits them all. */
 ROUTINE any_routine(void)
@@ -130,7 +140,7 @@ __noinline long any_global_routine(struct ppb_cpu *cpu)
 #include "delivery.h"
 #include "files.h"
 
-#define ROUTINES(X) READERS(X) REGIONS(X) DELIVERY(X) X(note_files)
+#define ROUTINES(X) READERS(X) REGIONS(X) DELIVERY(X) X(note_files) HOOKS(X)
 
 const volatile char routine_names[] = ROUTINES(NAME);
 

@@ -27,8 +27,13 @@ struct bpf_map *bpf_object__find_map_by_name(const struct bpf_object *object, co
 
 /* Programs and links */
 #define BPF_PROG_TYPE_PERF_EVENT ...
+#define BPF_PROG_TYPE_KPROBE ...
+#define BPF_PROG_TYPE_TRACEPOINT ...
+#define BPF_PROG_TYPE_RAW_TRACEPOINT ...
+#define BPF_PROG_TYPE_TRACING ...
 #define BPF_PERF_EVENT ...
 #define BPF_TRACE_ITER ...
+#define BPF_F_SLEEPABLE ...
 struct bpf_uprobe_opts { size_t sz; uint64_t bpf_cookie; bool retprobe; const char *func_name; ...; };
 const char *bpf_program__name(const struct bpf_program *program);
 const char *bpf_program__section_name(const struct bpf_program *program);
@@ -67,14 +72,16 @@ const char *btf__name_by_offset(const struct btf *btf, uint32_t offset);
 int32_t btf__find_by_name_kind(const struct btf *btf, const char *name, uint32_t kind);
 
 /* The bpf system call */
+enum bpf_attach_type { BPF_CGROUP_INET_INGRESS, ... };
 struct bpf_map_create_opts { size_t sz; uint32_t map_flags; ...; };
 struct bpf_map_batch_opts;
 struct bpf_link_create_opts;
-struct bpf_map_info { uint32_t type, key_size, value_size, max_entries, map_flags; ...; };
+struct bpf_map_info { uint32_t id, type, key_size, value_size, max_entries, map_flags; ...; };
 struct bpf_test_run_opts { size_t sz; uint32_t retval; ...; };
 struct bpf_prog_load_opts {
     size_t sz;
-    uint32_t prog_btf_fd;
+    uint32_t prog_btf_fd, prog_flags, attach_btf_id;
+    enum bpf_attach_type expected_attach_type;
     const void *func_info;
     uint32_t func_info_cnt, func_info_rec_size, log_level, log_size;
     char *log_buf;
@@ -94,6 +101,8 @@ int bpf_prog_load(int type, const char *name, const char *license, const struct 
 int bpf_prog_test_run_opts(int fd, struct bpf_test_run_opts *opts);
 int bpf_iter_create(int link);
 int bpf_link_create(int program, int target, int attach_type, const struct bpf_link_create_opts *opts);
+int bpf_raw_tracepoint_open(const char *name, int program);
+int libbpf_find_vmlinux_btf_id(const char *name, int attach_type);
 
 void *mmap(void *address, size_t size, int protection, int flags, int fd, long offset);
 int munmap(void *address, size_t size);

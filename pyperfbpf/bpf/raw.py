@@ -98,6 +98,7 @@ class RawMap:
         self._check(
             "inspect", lib.bpf_obj_get_info_by_fd(fd, info, ffi.new("uint32_t *", ffi.sizeof(info[0])))
         )
+        self.id: int = info.id
         self.kind: int = info.type
         self.key_size: int = info.key_size
         self.value_size: int = info.value_size
@@ -205,10 +206,17 @@ class RawMap:
             raise failure(f"{verb} {self.what}", -result)
 
 
-def load_program(name: str, instructions: bytes, btf_fd: int, functions: Sequence[tuple[int, int]]) -> int:
-    """Loads a perf_event program. `functions` holds each function's first instruction and BTF id."""
+def load_program(
+    name: str,
+    instructions: bytes,
+    btf_fd: int,
+    functions: Sequence[tuple[int, int]],
+    kind: int = lib.BPF_PROG_TYPE_PERF_EVENT,
+    **more: int,
+) -> int:
+    """Loads a program. `functions` holds each function's first instruction and BTF id, and `more` libbpf's options."""
     table = ffi.from_buffer(b"".join(struct.pack("II", *function) for function in functions))
-    settings = options("bpf_prog_load_opts")
+    settings = options("bpf_prog_load_opts", **more)
     if functions:
         settings.prog_btf_fd, settings.func_info = btf_fd, table
         settings.func_info_cnt, settings.func_info_rec_size = len(functions), struct.calcsize("II")
@@ -217,7 +225,7 @@ def load_program(name: str, instructions: bytes, btf_fd: int, functions: Sequenc
     def load() -> int:
         with libbpf_messages():
             fd: int = lib.bpf_prog_load(
-                lib.BPF_PROG_TYPE_PERF_EVENT,
+                kind,
                 name.encode(),
                 b"Dual MIT/GPL",
                 ffi.cast("struct bpf_insn *", code),
@@ -238,6 +246,15 @@ def load_program(name: str, instructions: bytes, btf_fd: int, functions: Sequenc
     text = ffi.string(log).decode(errors="backslashreplace")
     error: Error = refusal(name, text) if text.strip() else failure(f"load `{name}`", code_without_log)
     raise error
+
+
+def attach_raw_tracepoint(name: str, program: int) -> int:
+    """Gives a descriptor, which detaches the program when it is closed."""
+    with libbpf_messages():
+        link: int = lib.bpf_raw_tracepoint_open(name.encode(), program)
+    if link < 0:
+        raise failure(f"attach to {name}", -link)
+    return link
 
 
 def run_program(fd: int) -> int:

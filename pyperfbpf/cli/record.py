@@ -15,6 +15,7 @@ import click
 
 import pyperfbpf as pb
 from pyperfbpf.cli import options
+from pyperfbpf.cli.events import Choice, InOrder, events_of
 from pyperfbpf.cli.running import TICK, exit_status, interruptible, is_cut_short
 from pyperfbpf.cli.terminal import account, plural, print_json, progress, say
 from pyperfbpf.errors import UsageError, printable
@@ -24,23 +25,30 @@ from pyperfbpf.formats.export import PERF_DATA, check_suffix, is_export
 from pyperfbpf.live.system import interrupts
 from pyperfbpf.live.system.child import Child, Launch
 from pyperfbpf.perf.cpus import parse_cpus
-from pyperfbpf.perf.events import parse_event
 from pyperfbpf.rotation import Rotation
 from pyperfbpf.symbols.runtimes.cpython.binaries import interpreters
 
 _POSITIVE = click.IntRange(1)
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=InOrder, context_settings={"allow_interspersed_args": False})
 @click.option(
-    "-e", "--event", "events", metavar="EVENT", multiple=True, help="See `list events`.  [default: cpu-clock]"
+    "-e",
+    "--event",
+    "events",
+    metavar="EVENT",
+    multiple=True,
+    help="See `list events`. It can be repeated, each with its own --where, -c or -F after it.  [default: cpu-clock]",
 )
-@click.option("-c", "--count", "period", type=_POSITIVE, metavar="N", help="Sample every Nth event.")
+@click.option(
+    "-c", "--count", "period", type=_POSITIVE, multiple=True, metavar="N", help="Sample every Nth event."
+)
 @click.option(
     "-F",
     "--freq",
     "frequency",
     type=options.frequency,
+    multiple=True,
     metavar="HZ",
     help="Samples a second.  [default: 999]",
 )
@@ -110,7 +118,7 @@ def record(
         raise click.UsageError(
             "say what to sample: -- COMMAND, -p PID, -t TID, -a, -C CPUS, -G CGROUP or --name GLOB."
         )
-    event, settings = _settings(**sampling)
+    events, settings = _settings(**sampling)
     counting = bool(settings["count_by"])
     options.at_most_one({"--count-by": counting, "--switch-output": switch_output})
     output = "perf.data" if output is None and not counting else output
@@ -122,7 +130,7 @@ def record(
 
     with interruptible() as interruption, ExitStack() as stack:
         profiler = pb.Profiler(
-            event,
+            events,
             other or pb.Command(command),
             program=None if program is None else _load_program(program, stack),
             output=output if streamed and not switch_output else None,
@@ -133,6 +141,7 @@ def record(
             rotation = Rotation(output + PERF_DATA if _is_plain(output) else output, switch_output)
         with ThreadPoolExecutor(1, "pyperfbpf-rotate") as worker, closing(profiler):
             profiler.start()
+            event = ",".join(profiler.events)
             rotating = worker.submit(rotation.run, profiler.windows) if rotation else None
             timer = _start_timer(command, stack) if other and command else None
             _follow(
@@ -148,8 +157,10 @@ def record(
             timer.terminate()
         returncode = (timer or profiler).returncode
 
-        say(f"{printable(event)}\n{account(profiler.stats)}")
         recording = profiler.recording()
+        each = rotation.stats if rotation else {name: recording.of(name).stats for name in recording.events}
+        for name, stats in each.items():
+            say(f"{printable(name)}\n{account(stats)}")
         if (
             sampling["stacks"]
             and not sampling["call_graph"]
@@ -170,7 +181,11 @@ def record(
             if command:
                 click.echo()  # the command's last line may have no end
             about = {"event": event, "output": output, "returncode": returncode}
-            print_json({**about, "stats": asdict(profiler.stats), "tables": tables})
+            accounts = {
+                "stats": asdict(profiler.stats),
+                "events": {n: asdict(stats) for n, stats in each.items()},
+            }
+            print_json({**about, **accounts, "tables": tables})
     return exit_status(returncode, cut_short=terminated and not interruption)
 
 
@@ -191,8 +206,7 @@ def _other_target(
 
 def _settings(
     *,
-    events: tuple[str, ...],
-    where: tuple[str, ...],
+    choices: list[Choice],
     where_file: BinaryIO | None,
     data: bool,
     fields: tuple[str, ...],
@@ -201,25 +215,17 @@ def _settings(
     inside: str | None,
     count_by: tuple[str, ...],
     **same: Any,
-) -> tuple[str, dict[str, Any]]:
-    """The event, and the Profiler's options."""
-    if len(events) > 1:
-        raise click.UsageError("a recording has one event. Run one `record` for each.")
-    options.at_most_one({"-c": same["period"], "-F": same["frequency"]})
+) -> tuple[list[pb.Event], dict[str, Any]]:
+    """The events, and the Profiler's options."""
     options.at_most_one({"--count-by": count_by, "--limit": same["limit"]})
-    event, columns, keys = (
-        events[0] if events else "cpu-clock",
-        split_list(fields),
-        split_list(count_by),
-    )
-    if data:
-        columns += ["addr", "data_src"] if parse_event(event).kind == "hardware" else ["addr"]
+    options.at_most_one({"--where": any(choice.where for choice in choices), "--where-file": where_file})
+    shared = {"where": options.filter_text(choices[0].where, where_file), "fields": split_list(fields)}
+    keys = split_list(count_by)
     if keys and (stacks or call_graph):
         keys, stacks = [*keys, "stack"], False
-    return event, {
+    return events_of(choices, shared, data=data), {
         **same,
-        "where": options.filter_text(where, where_file),
-        "fields": list(dict.fromkeys(columns)),
+        **choices[0].rate(),
         "stacks": call_graph or stacks,
         "gate": None if inside is None else pb.Gate.inside(inside),
         "count_by": list(dict.fromkeys(keys)) or None,

@@ -124,6 +124,29 @@ class Store:
         )
 
 
+def side_by_side(stores: Sequence[Store]) -> list[Store]:
+    """Takes a store for each of several events, and makes them stores of all those events, to be concatenated."""
+    if len(stores) == 1:
+        return list(stores)
+    events = tuple(store.events[0] for store in stores)
+    # Tracepoints can have arguments of the same name, of which only one is signed.
+    signed = {
+        n for s in stores for n, a in s.arrays.items() if isinstance(a, np.ndarray) and a.dtype.kind == "i"
+    }
+    return [
+        replace(
+            store,
+            events=events,
+            arrays={
+                **store.arrays,
+                **{name: store.flat(name).astype(np.int64) for name in signed & store.arrays.keys()},
+                "event": np.full(store.length, number, np.uint16),
+            },
+        )
+        for number, store in enumerate(stores)
+    ]
+
+
 def concatenate(stores: Sequence[Store]) -> Store:
     """Joins stores of the same events end to end. An array that a store lacks is marked absent in its rows."""
     if len(stores) == 1:

@@ -84,6 +84,26 @@ _GENERAL = (
     _plain("data_src", "uint64", Sample.DATA_SRC, "perf's whole word on a memory access"),
 )
 
+#: The values of `state`, in the order of enum ppb_state.
+STATES = ("running", "sleep", "io", "preempted")
+
+HOOKS_GIVE = (
+    "off-cpu gives `wait`, `state` and `waker`, wall-clock gives `state`, and a Call `arg0` to `arg5`."
+)
+
+#: The fields that only the scheduler and calls give.
+OF_HOOKS = (
+    _plain("wait", "uint64", _NO_BIT, "nanoseconds that the thread was off the CPU"),
+    _plain("state", "uint8", _NO_BIT, f"what the thread was doing: {', '.join(STATES)}"),
+    _plain(
+        "waker", "uint32", _NO_BIT, "the thread that ended the wait", "no thread did, or an interrupt did"
+    ),
+    *(
+        Field(f"arg{n}", "uint64", _NO_BIT, f"a call's integer argument {n}", (f"arg{n}",), "arg", n)
+        for n in range(6)
+    ),
+)
+
 _MEMORY_HELP = {
     "mem_op": "kind of access",
     "mem_lvl": "level that served the access",
@@ -135,7 +155,9 @@ def register_fields(arch: str) -> Iterator[Field]:
 def fields_of(arch: str | None) -> Mapping[str, Field]:
     """Every field by its canonical name, with the registers of `arch`, or of this machine for None."""
     registers = register_fields(arch or os.uname().machine)
-    return {field.name: field for field in (*_GENERAL, *_memory_fields(), *_ibs_fields(), *registers)}
+    return {
+        field.name: field for field in (*_GENERAL, *OF_HOOKS, *_memory_fields(), *_ibs_fields(), *registers)
+    }
 
 
 @cache

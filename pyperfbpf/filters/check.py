@@ -13,7 +13,7 @@ from pyperfbpf.filters.lexer import Token
 from pyperfbpf.filters.members import Members
 from pyperfbpf.filters.params import Params
 from pyperfbpf.filters.parser import parse
-from pyperfbpf.filters.scope import Scope, text_column
+from pyperfbpf.filters.scope import Scope, holds_text
 from pyperfbpf.filters.slips import refuse_list, refuse_slips
 from pyperfbpf.filters.source import Fault
 from pyperfbpf.filters.syntax import Syntax
@@ -52,7 +52,7 @@ def _check(
         raise UsageError(f"params is a dict of $names and their values, not {type(params).__name__}")
     values = Params(params or {}, scope.own_memory)
     try:
-        written = parse(text)
+        written = syntax.mark_signed(parse(text), scope.signed)
         refuse_slips(written, text)
         if lower is _Checker.value:
             refuse_list(written)
@@ -103,7 +103,7 @@ class _Checker:
             return inside if op == "in" else build.negate(inside)
         for subject, other in ((left, right), (right, left)):
             name = self._values.name(subject)
-            is_text = name in ("comm", "event") or text_column(self._values.scope, name)
+            is_text = name in ("comm", "event", "state") or holds_text(self._values.scope, name)
             if is_text or (name == "cgroup" and self._values.string(other) is not None):
                 if op not in ("==", "!="):
                     raise Fault(operator.span, f"`{name}` and a string can only be compared with == or !=")

@@ -19,7 +19,7 @@ class Token(NamedTuple):
 
 _TOKEN = re.compile(
     r"""(?P<blank>   [\s\ufeff]+ | \#[^\r\n]* )
-      | (?P<number>  [0-9]\w* (?: \.[0-9]\w* | [ ](?i:[KMG]iB)\b )? )
+      | (?P<number>  [0-9]\w* (?: \.[0-9]\w* | [ ](?i:[KMG]iB|[nu\u00b5\u03bcm]?s)\b )? )
       | (?P<name>    [^\W\d]\w* (?: \.[^\W\d]\w* )* )
       | (?P<param>   \$\w+ )
       | (?P<string>  '[^'\r\n]*' | "[^"\r\n]*" )
@@ -28,6 +28,8 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _NUMBER = re.compile(r"(0x(?:_?[0-9a-f])+|0b(?:_?[01])+|[0-9](?:_?[0-9])*) ?([kmg]ib)?")
+_DURATION = re.compile(r"([0-9](?:_?[0-9]){0,19}(?:\.[0-9]{1,20})?) ?([nu\u00b5\u03bcm]?)s")
+_NANOSECONDS = {"n": 1, "m": 10**6, "": 10**9} | dict.fromkeys("u\u00b5\u03bc", 10**3)
 _PATH = re.compile(r"(?:(?!&&|\|\|)[^\s,'\"$(#])(?:(?!&&|\|\|)[^\s,])*")
 _WORD = re.compile(r"([\w.]+)(?![\w./@:-])")
 _UNITS = {None: 0, "kib": 10, "mib": 20, "gib": 30}
@@ -80,9 +82,15 @@ def tokenize(text: str) -> list[Token]:
 
 
 def number_of(token: Token) -> int:
+    if duration := _DURATION.fullmatch(token.text.lower()):
+        whole, _, fraction = duration[1].partition(".")
+        nanoseconds, rest = divmod(int(whole + fraction) * _NANOSECONDS[duration[2]], 10 ** len(fraction))
+        if rest or nanoseconds >> 64:
+            raise Fault(token.span, f"{quoted(token.text)} is not a whole number of nanoseconds in 64 bits")
+        return int(nanoseconds)
     match = _NUMBER.fullmatch(token.text.lower())
     if not match:
-        cure = "Numbers are whole, and written like 4096, 0x1000, 0b101, 1_000, 4KiB, 2MiB or 1GiB."
+        cure = "Numbers are whole, and written like 4096, 0x1000, 0b101, 1_000, 4KiB, 2MiB, 500us, 5ms or 2s."
         raise Fault(token.span, f"{quoted(token.text)} is not a number", cure)
     digits = match[1].replace("_", "")
     base = {"0x": 16, "0b": 2}.get(digits[:2], 10)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from pyperfbpf.filters import build, scope, syntax, tree
+from pyperfbpf.fields.table import STATES
+from pyperfbpf.filters import arguments, build, scope, syntax, tree
 from pyperfbpf.filters.labels import label_among
 from pyperfbpf.filters.params import too_many_members
 from pyperfbpf.filters.source import MAX_MEMBERS, MAX_TERMS, Fault, quoted
@@ -35,10 +37,21 @@ class Members:
             names = self._strings(subject, right)
             indices = [i for name, at in names for i in scope.event_indices(self._scope, name, at.span)]
             return tree.Member(tree.Read("event"), build.ranges((i, i + 1) for i in indices))
+        if subject == "state" and not scope.text_column(self._scope, subject):
+            scope.require(self._scope, subject, left.span)
+            numbers = map(STATES.index, self._states(right, STATES))
+            return tree.Member(tree.Read(subject), build.ranges((i, i + 1) for i in numbers))
+        if subject in self._scope.arguments and scope.holds_text(self._scope, subject):
+            argument, texts = self._scope.arguments[subject], self._strings(subject, right)
+            first = itertools.islice(texts, MAX_TERMS + 1)
+            return build.join(tree.Or, (arguments.equals(argument, text, at.span) for text, at in first))
         if column := scope.text_column(self._scope, subject):
             if self._scope.any_label:
                 return label_among(column, left, self._strings(subject, right))
-            wanted = {text for text, _ in self._strings(subject, right)}
+            if subject == "state":
+                wanted = set(self._states(right, (*STATES, *self._scope.texts[column])))
+            else:
+                wanted = {text for text, _ in self._strings(subject, right)}
             found = (i for i, text in enumerate(self._scope.texts[column]) if text in wanted)
             return tree.Member(tree.Read(column), build.ranges((i, i + 1) for i in found))
         value, compare = self._values.lower(left), self._values.compare
@@ -95,6 +108,15 @@ class Members:
             if not isinstance(item, str):
                 raise _needs_string(subject, source)
             yield item, source
+
+    def _states(self, node: Syntax, known: Sequence[str]) -> Iterator[str]:
+        """A state can be written with or without quotes."""
+        _expect_region(node)
+        for item, source in self._items(node):
+            text = item.name if isinstance(item, syntax.Name) else item
+            if not isinstance(text, str) or not {text, text.lower()} & {*known}:
+                raise Fault(source.span, "this is not a state", f"The states are {', '.join(STATES)}.")
+            yield text if text in known else text.lower()
 
     def _regions(
         self, left: Syntax, node: Syntax, items: Iterable[tuple[_Item, Syntax]]

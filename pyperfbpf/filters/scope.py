@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pyperfbpf.errors import Error, printable, suggest
+from pyperfbpf.fields.arguments import PREFIX, Argument
 from pyperfbpf.fields.data_src import CONSTANTS
-from pyperfbpf.fields.table import REGISTERS, spellings
+from pyperfbpf.fields.table import REGISTERS, STATES, spellings
 from pyperfbpf.filters.labels import label_field
 from pyperfbpf.filters.source import Fault, Span, quoted, shortened
 from pyperfbpf.filters.syntax import Name, String, Syntax
@@ -61,6 +62,10 @@ class Scope:
     columns: Sequence[str] = ()
     #: Offline only: the distinct strings of each column of strings, as in a Store.
     texts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: Live only: the arguments of a tracepoint.
+    arguments: Mapping[str, Argument] = field(default_factory=dict)
+    #: The names, in lower case, of the columns and arguments that hold signed numbers.
+    signed: Collection[str] = ()
     #: Offline only: the ids of all the cgroups that have had the same path as this one.
     namesakes: Callable[[int], Sequence[int]] = lambda cgroup: (cgroup,)
 
@@ -70,6 +75,11 @@ def text_column(scope: Scope, name: str) -> str | None:
     if scope.any_label:
         return label_field(name)
     return next((column for column in scope.texts if column.lower() == name), None)
+
+
+def holds_text(scope: Scope, name: str) -> bool:
+    argument = scope.arguments.get(name)
+    return bool(text_column(scope, name) or (argument and argument.kind in ("chars", "string")))
 
 
 def require(scope: Scope, name: str, span: Span) -> None:
@@ -133,6 +143,12 @@ def misused(name: Name, scope: Scope) -> Fault:
         return Fault(name.span, f"`{text}` holds strings, not numbers", f"For example: {text} == 'name'")
     if label_field(text):
         return Fault.saying(name.span, scope.refusal(text) or "")
+    if text.startswith(PREFIX):
+        known = [name for name in (*scope.arguments, *scope.columns, *scope.texts) if name.startswith(PREFIX)]
+        cure = f"The arguments are {', '.join(known)}." if known else "Only tracepoints have arguments."
+        return Fault(name.span, f"there is no argument {quoted(text)}", printable(cure))
+    if text in STATES:
+        return Fault(name.span, f"`{text}` is a state", f"Write `state == {text}`.")
     if text in fields or text in CONSTANTS:
         return Fault(name.span, f"`{text}` is not a function")
     for arch in REGISTERS:

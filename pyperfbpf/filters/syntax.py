@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from pyperfbpf.filters.lexer import Token
@@ -36,6 +36,8 @@ class Name(Syntax):
 
     name: str
     bracketed: bool = False
+    #: It names a column or an argument that holds signed numbers.
+    signed: bool = False
 
 
 @dataclass(slots=True)
@@ -116,8 +118,18 @@ def walk(root: Syntax) -> Iterator[Syntax]:
         pending += reversed(children(node))
 
 
+def mark_signed(root: Syntax, names: Collection[str]) -> Syntax:
+    """Notes which bare words are among the `names` of signed values, and returns the root."""
+    for node in walk(root) if names else ():
+        if isinstance(node, Name):
+            node.signed = node.name in names
+    return root
+
+
 def is_signed(node: Syntax) -> bool:
-    """Whether a value is `signed(x)`, or is computed from one."""
+    """Whether a value is `signed(x)` or a signed column, or is computed from one."""
+    if isinstance(node, Name):
+        return node.signed
     if isinstance(node, Arithmetic):
         return any(map(is_signed, node.operands))
     if isinstance(node, Minus):

@@ -7,10 +7,10 @@ from typing import Any
 
 from pyperfbpf.fields.data_src import CONSTANTS, LEVEL_NA, VALUES
 from pyperfbpf.fields.table import find_field
-from pyperfbpf.filters import build, syntax, tree
+from pyperfbpf.filters import arguments, build, syntax, tree
 from pyperfbpf.filters.params import Params
 from pyperfbpf.filters.recorded import Recorded
-from pyperfbpf.filters.scope import FUNCTIONS, LOADS, Scope, misused, require
+from pyperfbpf.filters.scope import FUNCTIONS, LOADS, Scope, holds_text, misused, require
 from pyperfbpf.filters.source import Fault, Span
 from pyperfbpf.filters.syntax import Syntax, is_signed
 from pyperfbpf.filters.tree import Condition, Const, Value
@@ -108,9 +108,11 @@ class Values:
 
     def _named(self, node: syntax.Name) -> Value:
         field = find_field(node.name, self.scope.arch)
-        if field and field.numeric:
+        if field and field.numeric and not holds_text(self.scope, field.name):
             require(self.scope, field.name, node.span)
             return tree.Read(field.name)
+        if argument := self.scope.arguments.get(node.name):
+            return arguments.number(node.name, argument, node.span)
         if node.name in CONSTANTS:
             return Const(CONSTANTS[node.name])
         raise misused(node, self.scope)

@@ -18,11 +18,11 @@ from pyperfbpf.bpf.programs import Program
 from pyperfbpf.errors import Error, TargetError, UsageError, notice
 from pyperfbpf.fields.store import Store
 from pyperfbpf.live.gates.gate import Gate
+from pyperfbpf.live.planning.events import Events
 from pyperfbpf.live.planning.options import check_options, explains_misspelling
-from pyperfbpf.live.planning.plan import check_request, make_plan
+from pyperfbpf.live.planning.plan import check_requests, make_plan
 from pyperfbpf.live.runtime.collector import Batch
 from pyperfbpf.live.session import Session
-from pyperfbpf.live.sources.watchpoint import Watchpoint
 from pyperfbpf.live.system import forks, interrupts
 from pyperfbpf.live.system.child import is_readable
 from pyperfbpf.live.targets.process import Process
@@ -31,24 +31,24 @@ from pyperfbpf.live.turns import Turns
 from pyperfbpf.live.windows import Windows
 from pyperfbpf.privileges import explains_shortage, require_descriptors
 from pyperfbpf.recording import Recording
+from pyperfbpf.samples.accounts import Accounts, no_such_event, shared_filter, shares_since, total
 from pyperfbpf.samples.samples import Samples
-from pyperfbpf.samples.stats import Stats, add_up, share_since
+from pyperfbpf.samples.stats import Stats
 
 # A wait is made of slices this long. Between two, we pin the files that the target has mapped.
 _SLICE_SECONDS = 0.025
-_NOTHING = add_up([])
 
 
 class _Remains(NamedTuple):
     """What a closed Profiler still has to give."""
 
     unread: Batch
-    stats: Stats
+    accounts: Accounts
     counts: Store | None
 
 
 class Profiler:
-    """Samples one event of a target, by default this process, and keeps what passes the filter.
+    """Samples an event, or a list of them, in a target, by default this process, and keeps what passes the filter.
 
     period, frequency   one sample every so many events, or so many a second (999 by default)
     where, params       the filter, and values for its $names
@@ -69,7 +69,7 @@ class Profiler:
     @explains_misspelling
     def __init__(
         self,
-        event: str | Watchpoint,
+        event: Events,
         target: Target | None = None,
         *,
         period: int | None = None,
@@ -94,13 +94,13 @@ class Profiler:
             )
         require_descriptors(8)  # for the trials and the search for symbols, which take a failure for a no
         self._subject = self._target._subject()
-        self._request = check_request(event, self._subject, options)
-        self._plan = make_plan([self._request], self._subject)
-        for message in self._plan.samplers[0].notices:
+        self._requests = check_requests(event, self._subject, options)
+        self._plan = make_plan(self._requests, self._subject)
+        for message in (message for sampler in self._plan.samplers for message in sampler.notices):
             notice(message)
         self._owner = forks.Owner()
         self._turns = Turns()
-        self._accounted = _NOTHING
+        self._accounted: Accounts = {}
         self._session: Session | None = None
         self._remains: _Remains | None = None
         self._closed = False
@@ -171,14 +171,29 @@ class Profiler:
             if time.monotonic() >= deadline:
                 return False
 
-    def set_filter(self, where: str | None, params: Mapping[str, object] | None = None) -> None:
-        """Each sample is judged by the old filter or by this one. None keeps all. A bad one changes nothing."""
-        self._own_turns().soon(lambda: self._set_filter(where, params))
+    def set_filter(
+        self, where: str | None, params: Mapping[str, object] | None = None, *, event: str | None = None
+    ) -> None:
+        """Replaces the filter of the event with that name, or of every event. None keeps all samples.
+
+        Each sample is judged by the old filter or by this one. A bad one changes nothing.
+        """
+        if event is not None and event not in self.events:
+            raise no_such_event(event, self.events)
+        numbers = [number for number, name in enumerate(self.events) if event in (None, name)]
+        self._own_turns().soon(lambda: self._set_filter(numbers, where, params))
 
     @property
     def stats(self) -> Stats:
         """The account of every sample so far; exact once stopped."""
-        return self._own_turns().anytime(self._stats)
+        return self._own_turns().anytime(lambda: total(self._accounts()))
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        """The names of its events."""
+        if self._session:  # Only now has a watchpoint the address that it is named after.
+            return tuple(sampler.blank.events[0].name for sampler in self._session.samplers)
+        return tuple(sampler.event.name for sampler in self._plan.samplers)
 
     @property
     def returncode(self) -> int | None:
@@ -233,7 +248,7 @@ class Profiler:
 
     @property
     def _keeps_no_samples(self) -> bool:
-        return bool(self._request.keys) or self._plan.output is not None
+        return bool(self._requests[0].keys) or self._plan.output is not None
 
     def _start(self) -> None:
         if self._closed:
@@ -241,8 +256,10 @@ class Profiler:
         if self._session:
             self._session.resume()
             return
-        if (crowded := self._target._is_crowded(self._subject)) != self._subject.crowded:
-            self._plan = make_plan([self._request], replace(self._subject, crowded=crowded))
+        if (
+            crowded := self._plan.is_crowded(self._target._is_crowded(self._subject))
+        ) != self._subject.crowded:
+            self._plan = make_plan(self._requests, replace(self._subject, crowded=crowded))
             self._subject.crowded = crowded
         self._session = session = Session(self._plan, self._target, self._subject)
         self._release = weakref.finalize(self, forks.here_only(lambda: _release(session)))
@@ -268,33 +285,38 @@ class Profiler:
             for message in caveats:  # last, since a warning may be set to raise
                 notice(message)
 
-    def _set_filter(self, where: str | None, params: Mapping[str, object] | None) -> None:
+    def _set_filter(self, numbers: list[int], where: str | None, params: Mapping[str, object] | None) -> None:
         if self._session or self._closed:
-            self._running().samplers[0].set_filter(where, params)
-        else:  # Nothing is open yet, so this is a new request, and the route can still change with it.
-            request = replace(self._request, where=self._request.checker.filter(where, params))
-            self._plan, self._request = make_plan([request], self._subject), request
+            self._running().set_filter(numbers, where, params)
+            return
+        # Nothing is open yet, so these are new requests, and their routes can still change.
+        requests = [
+            replace(request, where=request.checker.filter(where, params)) if number in numbers else request
+            for number, request in enumerate(self._requests)
+        ]
+        self._plan, self._requests = make_plan(requests, self._subject), requests
 
-    def _stats(self) -> Stats:
+    def _accounts(self) -> Accounts:
         if self._remains:
-            return self._remains.stats
-        return self._running().stats() if self._session else _NOTHING
+            return self._remains.accounts
+        return self._running().accounts() if self._session else {}
 
     def _recording(self, *, share: bool = False) -> Recording:
         batch = self._take()
         counts = self._remains.counts if self._remains else self._started().counts()
-        stats = whole = self._stats()
+        accounts = whole = self._accounts()
         if share:
-            stats, self._accounted = share_since(self._accounted, whole, batch.store.length), whole
-        sampler, history = self._started().samplers[0], self._started().collector.history
+            accounts, self._accounted = shares_since(self._accounted, whole, batch.store), whole
+        history = self._started().collector.history
         return Recording(
             batch.store.in_time_order(),
             self._plan.columns,
             batch.history,
-            stats=stats,
+            stats=total(accounts),
             returncode=self.returncode,
-            counts=None if counts is None else Samples(counts, sampler.plan.count_columns, history),
-            where=sampler.where.text,
+            counts=None if counts is None else Samples(counts, self._plan.count_columns, history),
+            where=shared_filter(account.where for account in accounts.values()),
+            accounts=accounts,
         )
 
     def _advance_window(self, *, due: bool) -> tuple[Recording | None, bool]:
@@ -339,7 +361,7 @@ class Profiler:
 @interrupts.held
 @explains_misspelling
 def record(
-    event: str | Watchpoint,
+    event: Events,
     target: Target,
     *,
     duration: float | None = None,

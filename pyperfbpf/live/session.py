@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
+from pyperfbpf.bpf.raw import RawMap
 from pyperfbpf.errors import Error, UnsupportedError
-from pyperfbpf.fields.store import Store
+from pyperfbpf.fields.store import Store, concatenate, side_by_side
 from pyperfbpf.live.planning.plan import Plan
 from pyperfbpf.live.planning.sampler import SamplerPlan
 from pyperfbpf.live.runtime.attach import Attacher, Contested
 from pyperfbpf.live.runtime.caveats import caveats
 from pyperfbpf.live.runtime.collector import Batch, Collector
-from pyperfbpf.live.runtime.descriptors import make_room
-from pyperfbpf.live.runtime.dispatcher import Dispatcher
+from pyperfbpf.live.runtime.dispatcher import Dispatcher, control_map
+from pyperfbpf.live.runtime.hook_dispatcher import HookDispatcher
+from pyperfbpf.live.runtime.hook_sampler import HookSampler
 from pyperfbpf.live.runtime.interpreters import Interpreters
 from pyperfbpf.live.runtime.members import Members
 from pyperfbpf.live.runtime.pump import Pump
@@ -26,6 +28,7 @@ from pyperfbpf.live.runtime.sideband import SidebandEvents
 from pyperfbpf.live.runtime.unwinding import Unwinding
 from pyperfbpf.live.system import own_threads, threads
 from pyperfbpf.live.system.child import Child
+from pyperfbpf.live.system.descriptors import make_room
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.live.targets.target import Target
 from pyperfbpf.perf.attr import Flag
@@ -33,7 +36,8 @@ from pyperfbpf.perf.cgroups import cgroup_names
 from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.drain import Drain, await_handlers
 from pyperfbpf.privileges import require_descriptors
-from pyperfbpf.samples.stats import Stats, add_up, share_since
+from pyperfbpf.samples.accounts import Account, shared_filter, total
+from pyperfbpf.samples.stats import add_up, share_since
 from pyperfbpf.symbols.history.procfs import kernel_snapshot
 
 if TYPE_CHECKING:
@@ -70,10 +74,10 @@ class Session:
         if plan.output is not None:
             from pyperfbpf.formats.perfdata.writer import Writer
 
-            first = plan.samplers[0]
-            blank = blank_store(first, first.described)
+            blank = side_by_side([blank_store(sampler, sampler.described) for sampler in plan.samplers])[0]
+            where = shared_filter(sampler.where.text for sampler in plan.samplers)
             self._writer = Writer(
-                plan.output, blank.events, blank.machine, plan.columns, first.where.text, keep_old=True
+                plan.output, blank.events, blank.machine, plan.columns, where, keep_old=True
             )
             stack.callback(self._writer.abandon)
         if subject.launch:
@@ -117,6 +121,7 @@ class Session:
             self.collector.catch_up()
             self._unwinding.update()
         if self._writer:
+            self.settle()
             self._write()
         elif any(s.copies_stacks for s in self._plan.samplers) or (walks and self._unwinding.take_copied()):
             self.collector.unwind_early()
@@ -138,15 +143,18 @@ class Session:
         subject = self._subject
         with ExitStack() as stack:
             self._interpreters = Interpreters(stack, cpus)
-            stands_in = subject.crowded or any(plan.conditions.whole_cpus for plan in plans)
-            members = Members(stack) if stands_in else None
+            members = Members(stack) if subject.crowded or any(plan.picks_members for plan in plans) else None
             make_room(_DESCRIPTORS_PER_CPU * len(cpus) * len(plans))
-            dispatchers = [self._load(stack, plan, cpus, members) for plan in plans]
+            control = stack.enter_context(closing(control_map()))
+            dispatchers = [self._load(stack, plan, cpus, control, members) for plan in plans]
             spare, *rings = open_rings(stack, self.drain, plans, cpus, self._plan.buffer_size)
             if len(rings) > len(plans):
                 self._interpreters.send_names_to(rings.pop())
             self.samplers = [
-                Sampler(stack, plan, dispatcher, own, spare, address)
+                # Only the first can be told by the side-band rings that it was throttled, since they don't say who.
+                (HookSampler if plan.source.is_hook else Sampler)(
+                    stack, plan, dispatcher, own, spare if plan is plans[0] else own, address
+                )
                 for plan, dispatcher, own, address in zip(plans, dispatchers, rings, addresses, strict=True)
             ]
             if plans[0].limit:
@@ -170,11 +178,24 @@ class Session:
             self._stack.enter_context(stack.pop_all())
 
     def _load(
-        self, stack: ExitStack, plan: SamplerPlan, cpus: list[int], members: Members | None
+        self, stack: ExitStack, plan: SamplerPlan, cpus: list[int], control: RawMap, members: Members | None
     ) -> Dispatcher:
-        dispatcher = Dispatcher(stack, plan, cpus, self._unwinding, self._interpreters, members)
-        dispatcher.install(plan.where.tree, plan.checker.symbols)
+        kind = HookDispatcher if plan.source.is_hook else Dispatcher
+        dispatcher = kind(stack, plan, cpus, control, self._unwinding, self._interpreters, members)
+        with ExitStack() as until_used:  # After that, the kernel keeps the filter alive.
+            dispatcher.prepare(until_used, plan.where.tree)()
         return dispatcher
+
+    def set_filter(
+        self, numbers: Collection[int], text: str | None, params: Mapping[str, object] | None
+    ) -> None:
+        """Gives the samplers with these numbers a new filter. If it is wrong for one, none changes."""
+        checked = {self.samplers[n]: self.samplers[n].plan.later_filter(text, params) for n in numbers}
+        with ExitStack() as until_used:
+            uses = [sampler.dispatcher.prepare(until_used, where.tree) for sampler, where in checked.items()]
+            for use, (sampler, where) in zip(uses, checked.items(), strict=True):
+                use()
+                sampler.where = where
 
     def resume(self) -> None:
         if not self.running and not self.drain.has_ended():
@@ -204,35 +225,49 @@ class Session:
             self.child.reap()
         self.terminate()
 
-    def stats(self) -> Stats:
+    def accounts(self) -> dict[str, Account]:
         counters = [sampler.dispatcher.counters() for sampler in self.samplers]
         spare, *queues = self.drain.flush()
         queues[0] = queues[0]._replace(throttled=queues[0].throttled + spare.throttled)
-        each = zip(self.samplers, counters, queues, strict=True)
-        return add_up([sampler.stats(own, queue, running=self.running) for sampler, own, queue in each])
+        return {
+            sampler.blank.events[0].name: Account(
+                sampler.stats(own, queue, running=self.running),
+                sampler.where.text,
+                repr(sampler.plan.gate) if sampler.plan.gate else None,
+                sampler.plan.columns,
+            )
+            for sampler, own, queue in zip(self.samplers, counters, queues, strict=True)
+        }
 
     def counts(self) -> Store | None:
-        return self.collector.counts(self.samplers[0])
+        self.settle()
+        tables = [table for sampler in self.samplers if (table := self.collector.counts(sampler)) is not None]
+        return concatenate(side_by_side(tables)) if tables else None
+
+    def settle(self) -> None:
+        for sampler in self.samplers:
+            sampler.settle()
 
     def take(self) -> Batch:
         """With an output file, the samples go there and the batch is empty."""
+        self.settle()
         if not self._writer:
             return self.collector.take()
         return self._write().emptied()
 
-    def finish(self) -> tuple[Batch, Stats]:
+    def finish(self) -> tuple[Batch, dict[str, Account]]:
         """After `end`: what is left, and the final account, which also completes the file."""
         if self._pump:
             self._pump.close()
-        stats = self.stats()
+        accounts = self.accounts()
         try:
             if self._pump and self._pump.failure:
                 raise self._pump.failure
             batch = self.take()
         finally:
             if self._writer:
-                self._writer.close(stats, self.child.returncode if self.child else None)
-        return batch, stats
+                self._writer.close(total(accounts), self.child.returncode if self.child else None, accounts)
+        return batch, accounts
 
     def caveats(self) -> list[str]:
         """After `finish`."""
@@ -263,6 +298,6 @@ class Session:
         with self._writing:
             batch = self.collector.take()
             self._written += batch.store.length
-            so_far = share_since(add_up([]), self.stats(), self._written)
+            so_far = share_since(add_up([]), total(self.accounts()), self._written)
             self._writer.write(batch.store, batch.sideband, so_far)
             return batch

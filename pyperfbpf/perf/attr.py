@@ -19,6 +19,7 @@ class Type(enum.IntEnum):
 
 
 DUMMY = 9  # the software event that counts nothing, and only brings side-band records
+BPF_OUTPUT = 10  # the software event whose samples a BPF program writes
 
 
 class Flag(enum.IntFlag):

@@ -11,7 +11,7 @@ from pyperfbpf.errors import EventError, printable, suggest
 from pyperfbpf.perf.attr import Attr, Flag, Type
 from pyperfbpf.perf.generic import GENERIC, cache_names, generic_attr
 from pyperfbpf.perf.pmus import Pmu, core_pmus, find_pmus
-from pyperfbpf.perf.spelling import Spelling, Terms, number, take_apart, tracepoint_error
+from pyperfbpf.perf.spelling import Spelling, Terms, number, take_apart
 from pyperfbpf.perf.terms import RAW, encode, on_core, split_common
 
 Kind = Literal["fault", "breakpoint", "clock", "software", "hardware"]
@@ -181,7 +181,10 @@ def _resolve(
     if generic:
         return [(pmu, on_core(pmu, generic)) for pmu in cores] or [(None, generic)]
     if name in _PROBES:
-        raise tracepoint_error(name)
+        raise EventError(
+            f"`{name}` is a kind of event. Write a tracepoint as in sched:sched_switch, and the entry of a "
+            "function as in call:malloc."
+        )
     if name.startswith(_TRACERS):
         raise EventError(
             f"{name} writes a hardware trace, not samples that BPF could filter. Use perf for it."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import dataclass
 
@@ -44,12 +45,12 @@ def take_apart(text: str) -> Spelling:
     shown = printable(text)
     if group := _WITH_HELPER.fullmatch(text):
         text = group[2] + group[3] + (group[4] or "")
-    if re.search("[,{]", re.sub(r"/(?![0-9])[^/]*/", "", text)) and not re.fullmatch(r"\w+/[^/]*", text):
-        raise EventError(f"`{shown}` is a list or group of events. A Profiler takes one: use one for each.")
+    if "{" in text or len(split_events(text)) > 1:
+        raise EventError(
+            f"`{shown}` is a list or group of events. Give each as an item of a list, or with its own -e."
+        )
     if text.lower().startswith("mem:"):
         return _breakpoint(text)
-    if _is_tracepoint(text):
-        raise tracepoint_error(text)
     parts = _NAMED.fullmatch(text)
     if not parts:
         if text.count("/") == 1:
@@ -84,17 +85,18 @@ def number(text: str, what: str) -> int:
     return value
 
 
-def tracepoint_error(text: str) -> EventError:
-    return EventError(
-        f"`{printable(text)}` is a tracepoint or probe. The kernel attaches no perf_event BPF program to "
-        "those, so their samples cannot be filtered here. Use bpftrace or `perf record --filter` for them, "
-        "or attach a program of your own with BpfObject."
-    )
+def split_events(text: str) -> list[str]:
+    """Cuts a text at the commas between events, which are those outside a PMU's terms and outside brackets."""
+    if len(text) > 32 * MAX_LENGTH or re.fullmatch(r"\s*\w+/[^/]*", text):
+        return [text]
+    hidden = re.sub(r"/(?![0-9])[^/]*/|\{.*\}|<.*>|\(.*\)", lambda found: "." * len(found[0]), text)
+    cuts = [-1, *(comma.start() for comma in re.finditer(",", hidden)), len(text)]
+    return [text[start + 1 : end] for start, end in itertools.pairwise(cuts)]
 
 
-def _is_tracepoint(text: str) -> bool:
+def is_tracepoint(text: str) -> bool:
     """SYSTEM:NAME. What follows the colon of an event that we know can only be mistyped modifiers."""
-    parts = re.fullmatch(r"([\w*?-]+):([\w*?]+)(?:/.*/\w*|:\w*)?", text)
+    parts = text[:4].lower() != "mem:" and re.fullmatch(r"([\w*?-]+):([\w*?]+)(?:/.*/\w*|:\w*)?", text)
     return bool(parts and not _MODIFIERS.fullmatch(parts[2]) and not generic_attr(parts[1]))
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import fcntl
 import os
-import struct
 from pathlib import Path
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.perf.attr import Attr
 
 FORMAT_LOST = 1 << 4  # in Attr.read_format
+FORMAT_TIMES = 3  # in Attr.read_format: the time enabled, and the time running
 PID_CGROUP = 1 << 2  # in open_event's flags: `pid` is a descriptor of a cgroup's directory
 
 # PERF_EVENT_IOC_*, which are the same on x86-64 and arm64.
@@ -47,10 +47,9 @@ def set_bpf(fd: int, prog_fd: int) -> None:
     fcntl.ioctl(fd, _SET_BPF, prog_fd)
 
 
-def read_count(fd: int) -> tuple[int, int]:
-    """(events counted, records lost) of an event whose read_format is FORMAT_LOST alone."""
-    count, lost = struct.unpack("QQ", os.read(fd, 16))
-    return count, lost
+def read_count(fd: int) -> list[int]:
+    """Returns the events counted, then the two times if the event has FORMAT_TIMES, then the records lost."""
+    return memoryview(os.read(fd, 32)).cast("Q").tolist()
 
 
 def sysctl(name: str) -> int:

@@ -16,8 +16,8 @@ from pyperfbpf.fields.table import find_field
 from pyperfbpf.filters.check import check_value
 from pyperfbpf.filters.evaluate import compute, read_comm
 from pyperfbpf.filters.parser import parse
-from pyperfbpf.filters.syntax import is_signed
-from pyperfbpf.samples.offline import scope_of
+from pyperfbpf.filters.syntax import is_signed, mark_signed
+from pyperfbpf.samples.offline import scope_of, signed_columns
 from pyperfbpf.symbols.history.history import History
 from pyperfbpf.symbols.stacks.resolve import TRUNCATED, resolve_stacks
 
@@ -90,7 +90,10 @@ def _other(store: Store, history: History, names: Sequence[str], name: str) -> C
         values, missing = compute(
             check_value(name, None, scope_of(store, history, names)).tree, store, history
         )
-    return Column(values.view(np.int64) if is_signed(parse(name)) else values, missing)
+    return Column(
+        values.view(np.int64) if is_signed(mark_signed(parse(name), signed_columns(store))) else values,
+        missing,
+    )
 
 
 def _objects(items: Iterable[Any]) -> Array:

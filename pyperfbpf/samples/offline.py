@@ -8,10 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from pyperfbpf.errors import TargetError, UnknownName, printable, suggest
 from pyperfbpf.fields.read import is_recorded
 from pyperfbpf.fields.store import Store
-from pyperfbpf.fields.table import fields_of, find_field
+from pyperfbpf.fields.table import HOOKS_GIVE, OF_HOOKS, fields_of, find_field
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.labels import label_field
 from pyperfbpf.filters.scope import Scope
@@ -56,8 +58,15 @@ def scope_of(store: Store, history: History, names: Iterable[str], *, buffers: b
         events=[event.name for event in store.events],
         columns=[name for name in names if _is_plain_column(store, name)],
         texts=store.texts,
+        signed=signed_columns(store),
         namesakes=partial(_namesakes, history),
     )
+
+
+def signed_columns(store: Store) -> set[str]:
+    return {
+        name.lower() for name, a in store.arrays.items() if isinstance(a, np.ndarray) and a.dtype.kind == "i"
+    }
 
 
 def _is_plain_column(store: Store, name: str) -> bool:
@@ -95,6 +104,8 @@ def refusal(store: Store, name: str) -> str | None:
         events = ", ".join(printable(event.name) for event in store.events)
         pmus = " or ".join(f"ibs_{pmu}//" for pmu in field.ibs)
         return f"`{name}` is not measured by {events}\nRecord {pmus} on an AMD CPU."
+    if field in OF_HOOKS:
+        return f"`{name}` was not recorded\n{HOOKS_GIVE}"
     ours = "stacks=True" if name == "stack" else f'fields=["{name}"]'
     theirs = "-I" if field.reader == "reg" else _PERF_OPTIONS.get(field.stored[0])
     return (

@@ -188,7 +188,7 @@ def test_a_notice_is_a_plain_line(callers):
         ("-e page-fault", 1, "Did you mean `page-faults`"),
         ("--where pdi==1", 1, "^^^"),
         ("-c 1 -F 99", 2, "-c and -F cannot be used together"),
-        ("-e cpu-clock -e page-faults", 2, "one event"),
+        ("-e cpu-clock -e cpu-clock", 1, "two events are called"),
         ("--count-by cpu -o a.data", 2, "cannot hold counts"),
         ("--duration soon", 2, "`soon` is not a time"),
         ("--where-file /dev/zero", 2, "at most 512 KiB"),

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.kernel, pytest.mark.needs("host")]
     ("event", "options", "error", "words"),
     [
         ("page-fault", {}, pb.EventError, "page-faults"),
-        ("sched:sched_switch", {}, pb.EventError, "tracepoint"),
+        ("kprobe", {}, pb.EventError, "kind of event"),
         ("cpu-clock", {"frequency": 10**7}, pb.Error, "perf_event_max_sample_rate"),
         ("task-clock", {"frequency": 100_001}, pb.EventError, "100,000 Hz at most"),
         ("page-faults", {"frequency": 10**7}, pb.Error, "sysctl kernel.perf_event_max_sample_rate"),

@@ -170,7 +170,8 @@ def test_a_thread_has_room_for_its_descriptors_without_the_spare_ones():
     """With more CPUs than there are spare descriptors, these cover no miscount."""
     script = """
         import resource
-        from pyperfbpf.live.runtime import attach, descriptors
+        from pyperfbpf.live.runtime import attach
+        from pyperfbpf.live.system import descriptors
         attach._FEW_THREADS = 10_000
         with waiting(60, 1, "linger") as process:
             descriptors._SPARE_DESCRIPTORS = 1

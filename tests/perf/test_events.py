@@ -190,8 +190,6 @@ def test_input_as_people_type_it(sysfs, typed, meant):
     ("machine", "event", "message"),
     [
         ("virtual", "page_faults", "Did you mean `page-faults`"),
-        ("virtual", "sched:sched_switch", "tracepoint.*no perf_event BPF program"),
-        ("virtual", "syscalls:*", "tracepoint"),
         ("virtual", "tracepoint/config=1/", "tracepoint"),
         ("virtual", "ibs_op//", "no hardware PMU.*cpu-clock"),
         ("virtual", "cpu/event=0x3c/", "no hardware PMU"),

@@ -14,7 +14,7 @@ INSTRUCTION = struct.Struct("<BBhi")  # opcode; source << 4 | destination; offse
 CALL, EXIT, GOTO, LOAD_WIDE = 0x85, 0x95, 0x05, 0x18
 PSEUDO_CALL, PSEUDO_FUNCTION = 1, 4
 
-_PSEUDO_MAP, _PSEUDO_MAP_VALUE = 1, 2
+PSEUDO_MAP, _PSEUDO_MAP_VALUE = 1, 2
 _FROM_REGISTER = 0x08
 _ALU = {"+": 0, "-": 1, "*": 2, "/": 3, "|": 4, "&": 5, "<<": 6, ">>": 7, "%": 9, "^": 10, "=": 11, "s>>": 12}
 _JUMP = {"==": 1, ">": 2, ">=": 3, "!=": 5, "s>": 6, "s>=": 7, "<": 10, "<=": 11, "s<": 12, "s<=": 13}
@@ -97,7 +97,7 @@ class Assembler:
             self._emit(0x7A, base, 0, offset, operand)
 
     def load_map(self, register: Register, name: str) -> None:
-        self._wide(register, _PSEUDO_MAP, 0, name)
+        self._wide(register, PSEUDO_MAP, 0, name)
 
     def load_map_address(self, register: Register, name: str, offset: int) -> None:
         """A pointer into the one value of an array."""

@@ -44,6 +44,8 @@ class Action:
     lends_stack: bool = False
     #: Beside a section of Python's frames, the native stack is wanted even of a thread that has some.
     mixed: bool = False
+    #: For a hook, its kind of program (enum ppb_entry). Such a program is linked with hook.bpf.c's routines.
+    entry: int | None = None
     #: The id of a gate that follows tasks, or 0. Other gates are the dispatcher's business.
     task_gate: int = 0
 
@@ -64,6 +66,8 @@ class Action:
         """A call chain that we unwind is followed by the section for what is left to unwind."""
         if section == "python_stack" and self.route is Route.COUNT:
             return "append_python_key"
+        if section == "raw" and self.entry is not None:
+            return "append_record"
         if section == "callchain" and self.route is Route.COUNT:
             return "append_stack_key" if self.walks else "append_chain_key"
         return (
@@ -91,11 +95,14 @@ def generate(
 ) -> tuple[Code, Frame]:
     asm, frame = Function(routines), Frame(walks=action.walks, anchors_python=action.mixed)
     exits, dropped = Exits(Label(), Label(), Label()), Label()
-    _find_cpu(asm, dropped)
+    _find_cpu(asm, action)
+    if action.entry == lib.PPB_ENTRY_ASLEEP:  # An iterator cannot make a tail call, so it has no dispatcher.
+        asm.routine("claim_wait", CPU)
+        asm.jump_if(R0, "==", 0, dropped)
     if action.task_gate:
         labels.jump_if_inside(asm, frame, action.task_gate, inside := Label())
         _increment(asm, "gated")
-        asm.leave(0)
+        _leave(asm, action)
         asm.place(inside)
     if action.needs_walker(where):
         asm.store(CPU, offset_of("has_stack"), 0)
@@ -106,7 +113,7 @@ def generate(
         _increment(asm, "undecided")
         asm.place(exits.false)
         _increment(asm, "filtered")
-        asm.leave(0)
+        _leave(asm, action)
     asm.place(exits.true)
     if action.program:
         _ask_program(asm, frame, action)
@@ -114,23 +121,28 @@ def generate(
     if action.limit:
         asm.routine("take_one", CPU)
         asm.jump_if(R0, "==", 0, dropped)
-    _keep(asm, frame, expressions, action)
+    _keep(asm, frame, expressions, action, dropped)
     if action.signal:
         asm.routine("send_signal", CPU, action.signal)
-    asm.leave(action.route is Route.PLAIN)
+    _leave(asm, action, kept=True)
     asm.place(dropped)
-    asm.leave(0)
+    _leave(asm, action)
     return asm.code, frame
 
 
-def _find_cpu(asm: Function, dropped: Label) -> None:
+def _find_cpu(asm: Function, action: Action) -> None:
     asm.set(CONTEXT, R1)
-    asm.call_helper(_GET_SMP_PROCESSOR_ID)
-    asm.store(FP, -WORD, R0)
-    asm.load_map(R1, CPUS)
-    asm.address(R2, FP, -WORD)
-    asm.call_helper(_MAP_LOOKUP_ELEM)
-    asm.jump_if(R0, "==", 0, dropped)
+    if action.entry is None:
+        asm.call_helper(_GET_SMP_PROCESSOR_ID)
+        asm.store(FP, -WORD, R0)
+        asm.load_map(R1, CPUS)
+        asm.address(R2, FP, -WORD)
+        asm.call_helper(_MAP_LOOKUP_ELEM)
+    else:
+        asm.call("find_slot")
+    asm.jump_if(R0, "!=", 0, found := Label())
+    asm.leave(action.entry == lib.PPB_ENTRY_TRACEPOINT)
+    asm.place(found)
     asm.set(CPU, R0)
     asm.save_bases()
 
@@ -150,13 +162,20 @@ def _ask_program(asm: Function, frame: Frame, action: Action) -> None:
         asm.load(R0, CPU, verdict)
 
 
+def _leave(asm: Function, action: Action, *, kept: bool = False) -> None:
+    """The result tells the kernel to go on with the event: to write our sample, or to show others a tracepoint."""
+    if action.entry == lib.PPB_ENTRY_CALL:
+        asm.store(CPU, offset_of("hit", "owner"), 0)
+    asm.leave(action.entry == lib.PPB_ENTRY_TRACEPOINT or (kept and action.route is Route.PLAIN))
+
+
 def _increment(asm: Function, counter: str) -> None:
     asm.load(R0, CPU, offset_of("counters", counter))
     asm.compute("+", R0, 1)
     asm.store(CPU, offset_of("counters", counter), R0)
 
 
-def _keep(asm: Function, frame: Frame, expressions: Expressions, action: Action) -> None:
+def _keep(asm: Function, frame: Frame, expressions: Expressions, action: Action, dropped: Label) -> None:
     if action.route is Route.PLAIN:
         _increment(asm, "kept")
         return
@@ -180,6 +199,11 @@ def _keep(asm: Function, frame: Frame, expressions: Expressions, action: Action)
         asm.set(R0, action.fixed_size + WORD * lib.PPB_CHAIN_WORDS)
     for label in action.labels.values():
         labels.append(asm, label, as_key=action.route is Route.COUNT)
+    if action.entry == lib.PPB_ENTRY_ASLEEP:
+        asm.store(CPU, offset_of("scalar"), R0)
+        asm.routine("is_still_waiting", CPU)
+        asm.jump_if(R0, "==", 0, dropped)
+        asm.load(R0, CPU, offset_of("scalar"))
     if action.route is Route.COUNT:
         asm.load_map(R3, COUNTS)
         asm.routine("count", CPU, R3)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyperfbpf.errors import FormatError, notice, printable
+from pyperfbpf.fields.arguments import PREFIX
 from pyperfbpf.fields.store import Store
 from pyperfbpf.fields.table import fields_of
 from pyperfbpf.formats.perfdata.contents import SMALLEST_ATTR, Contents
@@ -22,7 +23,10 @@ from pyperfbpf.formats.perfdata.features import KNOWN, Feature
 from pyperfbpf.formats.perfdata.header import FILE_HEADER, PIPE_HEADER, SECTION, Parts, Section, header_size
 from pyperfbpf.formats.perfdata.python import decode_codes
 from pyperfbpf.formats.perfdata.stream import RecordStream
+from pyperfbpf.formats.perfdata.tracing import with_tracepoint_arguments
 from pyperfbpf.perf.sideband import Comm, Fork, Mmap, Sideband
+from pyperfbpf.samples import accounts
+from pyperfbpf.samples.accounts import Accounts
 from pyperfbpf.samples.offline import refusal
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.history.history import History
@@ -40,6 +44,7 @@ class Loaded(NamedTuple):
     returncode: int | None
     where: str | None
     carried: dict[int, bytes]
+    accounts: Accounts
 
 
 def read(path: str | os.PathLike[str]) -> Loaded:
@@ -171,6 +176,8 @@ class _Reader:
     def finish(self) -> Loaded:
         contents, ours = self._contents, self._contents.description
         store = contents.store(self._end)
+        if not ours:
+            store = with_tracepoint_arguments(store, contents.features.carried.get(Feature.TRACING_DATA, b""))
         history = History(store.machine)
         history.written = (ours and ours.recorded) or self._written or time.time()
         history.epoch = contents.features.epoch
@@ -184,7 +191,10 @@ class _Reader:
             stats = replace(stats, delivered=store.length, lost=None)
         columns = _listed_columns(store, ours.columns) if ours and ours.columns else _columns(store)
         where = ours.where if ours else None
-        return Loaded(store, columns, history, stats, outcome.returncode, where, contents.features.carried)
+        events = {} if self._cut else accounts.from_notes(contents.notes[accounts.NOTE])
+        return Loaded(
+            store, columns, history, stats, outcome.returncode, where, contents.features.carried, events
+        )
 
 
 def _spool(start: bytes, pipe: io.BufferedIOBase, stack: ExitStack) -> io.BufferedIOBase:
@@ -223,7 +233,7 @@ def _listed_columns(store: Store, listed: list[str]) -> list[str]:
 
 def _columns(store: Store) -> list[str]:
     fields = fields_of(store.machine.arch)
-    names = [name for name in store.arrays if name in fields]
+    names = [name for name in store.arrays if name in fields or name.startswith(PREFIX)]
     if not refusal(store, "stack"):
         names.append("stack")
     return list(dict.fromkeys([name for name in _FIRST_COLUMNS if name in (*names, "event")] + names))

@@ -30,6 +30,7 @@ from pyperfbpf.perf.decode_sideband import Record
 from pyperfbpf.perf.encode import encode_sideband, padded, record, trailer
 from pyperfbpf.perf.layout import dtype_of
 from pyperfbpf.perf.sideband import Exit, PythonCode, Sideband
+from pyperfbpf.samples import accounts
 from pyperfbpf.samples.stats import Stats
 
 _NOTHING_YET = Stats(
@@ -88,7 +89,9 @@ class Writer:
         """The first store decides the file's arrays and events: only by then has a watchpoint an address."""
         with self._writing():
             if not self._begun:
-                self._lay_out(replace(store, machine=self._machine), self._columns)
+                # The first batch of a stream cannot show which arrays each event will lack.
+                example = store if self._whole else store.take(slice(0, 0))
+                self._lay_out(replace(example, machine=self._machine), self._columns)
                 self._begun = True
             attr = self._schema.attrs[0]
             # perf reads a file without times in its order, and forgets a process when it meets its exit.
@@ -115,7 +118,9 @@ class Writer:
         with self._writing():
             self._append(self._outcome, encode_note(kind, value))
 
-    def close(self, stats: Stats, returncode: int | None = None) -> None:
+    def close(
+        self, stats: Stats, returncode: int | None = None, events: accounts.Accounts | None = None
+    ) -> None:
         """After a failed write, the samples that found no room count as lost."""
         if self._file.closed:
             return
@@ -124,6 +129,8 @@ class Writer:
                 return
             if self._failed and (unwritten := stats.delivered - self._samples) > 0:
                 stats = replace(stats, delivered=self._samples, lost=(stats.lost or 0) + unwritten)
+            if events and not self._failed and (len(events) > 1 or any(e.gate for e in events.values())):
+                self.note(accounts.NOTE, accounts.to_note(events))
             with self._writing():
                 self._append(Outcome(stats, returncode, closed=True))
                 if stats.lost and stats.lost > 0:

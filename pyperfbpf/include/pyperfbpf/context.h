@@ -18,13 +18,15 @@ extern void *bpf_cast_to_kern_ctx(void *ctx) __ksym __weak;
 		PPB__DIRECT ? ppb__base->member : BPF_CORE_READ(ppb__base, member); \
 	})
 
-/* Word `index` of the sampled registers, which open the context. */
+/* Word `index` of the sampled registers, which open the context. Our own hooks find them elsewhere. */
+#ifndef PPB__REGISTER
 #define PPB__REGISTER(ctx, index)                                                                \
 	({                                                                                       \
 		__u64 ppb__word; /* in assembly, or clang may add the offset to ctx, which is refused */ \
 		asm volatile("%0 = *(u64 *)(%1 + %2)" : "=r"(ppb__word) : "r"(ctx), "i"(8 * (index))); \
 		ppb__word;                                                                       \
 	})
+#endif
 
 enum {
 	PPB__SAMPLE_TIME = 1 << 2,

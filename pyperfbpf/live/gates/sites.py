@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Callable, Iterator
 
-from pyperfbpf.errors import TargetError, UsageError, printable, suggest
+from pyperfbpf.errors import TargetError, UsageError, printable
 from pyperfbpf.live.gates.exits import CATCHER, JUMPERS, UNWINDERS, exits, landings
 from pyperfbpf.live.gates.machine_code import MachineCode
-from pyperfbpf.live.system.entry_points import COLD, PARTS, without
-from pyperfbpf.live.system.subject import Subject, file_name
+from pyperfbpf.live.system.entry_points import COLD, PARTS, find_functions, without
+from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.live.system.uprobes import Site
 from pyperfbpf.symbols.binaries.elf import Elf
 from pyperfbpf.symbols.search.linking import program_files
-from pyperfbpf.symbols.search.lookup import Symbol, find_symbols, symbol_names
-
-_MOST_FUNCTIONS = 64
+from pyperfbpf.symbols.search.lookup import find_symbols
 
 
 def inside_sites(function: str, binary: str | None, subject: Subject) -> list[Site]:
     """The ways out come before the ways in, so that none is missed while a running target is being probed."""
     files = _files(binary, subject)
-    symbols = _functions(function, files, COLD)
+    symbols = find_functions(function, files, COLD)
     gated = list(dict.fromkeys(symbol.path for symbol in symbols))
     leaves, entries = [], []
     for path in gated:
@@ -48,7 +45,7 @@ def inside_sites(function: str, binary: str | None, subject: Subject) -> list[Si
 
 def between_sites(start: str, stop: str, binary: str | None, subject: Subject) -> list[Site]:
     files = _files(binary, subject)
-    starts, stops = _functions(start, files, PARTS), _functions(stop, files, PARTS)
+    starts, stops = find_functions(start, files, PARTS), find_functions(stop, files, PARTS)
     if {(s.path, s.offset) for s in starts} & {(s.path, s.offset) for s in stops}:
         raise UsageError(
             f"`{printable(start)}` and `{printable(stop)}` are the same code, so the gate would close as it "
@@ -70,25 +67,6 @@ def _files(binary: str | None, subject: Subject) -> list[str]:
         with _code(files[0]):  # a script has no symbols, which would be the wrong thing to say
             pass
     return files
-
-
-def _functions(glob: str, files: list[str], unwanted: re.Pattern[str]) -> list[Symbol]:
-    """With the copies that a compiler makes of them, and only one of each function's aliases."""
-    symbols = find_symbols(glob, files)
-    functions = {(s.path, s.offset): s for s in symbols if s.is_function}
-    if len(functions) > _MOST_FUNCTIONS:
-        raise TargetError(
-            f"`{printable(glob)}` matches {len(functions):,} functions, and a gate takes at most "
-            f"{_MOST_FUNCTIONS}. Name the outermost: what they call is inside too."
-        )
-    if entries := without(unwanted, list(functions.values())):
-        return entries
-    if symbols:
-        raise TargetError(f"`{printable(glob)}` is not a function, so no call can enter it.")
-    where = printable(file_name(files[0])) + (" or its libraries" if len(files) > 1 else "")
-    advice = " It may be inlined or stripped; if it is in a file that is loaded or run later, pass binary=."
-    hint = suggest(glob, symbol_names(files)) or advice
-    raise TargetError(f"there is no function `{printable(glob)}` in {where}.{hint}")
 
 
 def _landing_sites(files: list[str], gated: list[str], pid: int | None) -> list[Site]:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pyperfbpf.errors import UnsupportedError
 from pyperfbpf.fields.bits import Sample
+from pyperfbpf.live.planning.events import Events, check_together, list_events
 from pyperfbpf.live.planning.options import Options
 from pyperfbpf.live.planning.request import Checker, Request
 from pyperfbpf.live.planning.sampler import Conditions, SamplerPlan, plan_sampler, quiet_attr, sample_bits
-from pyperfbpf.live.sources.perf_event import PerfEvent
 from pyperfbpf.live.sources.source import PREPARED
-from pyperfbpf.live.sources.watchpoint import Watchpoint
 from pyperfbpf.live.system import probes
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.perf.attr import Attr, Flag
-from pyperfbpf.perf.events import parse_event
 from pyperfbpf.perf.syscall import sysctl
 
 _SIDEBAND = (
@@ -39,15 +37,35 @@ class Plan:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(name for sampler in self.samplers for name in sampler.columns))
+        return self._listed(name for sampler in self.samplers for name in sampler.columns)
+
+    @property
+    def count_columns(self) -> list[str]:
+        return self._listed(self.samplers[0].count_columns)
+
+    def is_crowded(self, has_many_threads: bool) -> bool:
+        """Whether the target's threads get no events of their own, not even for the side band.
+
+        Any such event makes each switch of its thread slower, by more than the scheduler's hooks do.
+        """
+        sources = [sampler.source for sampler in self.samplers]
+        if any(source.needs_tasks for source in sources):
+            return False
+        on_cpus = all(sampler.conditions.whole_cpus for sampler in self.samplers)
+        return has_many_threads or (on_cpus and any(source.sees_waits for source in sources))
+
+    def _listed(self, names: Iterable[str]) -> list[str]:
+        return [*dict.fromkeys(names), *(["event"] if len(self.samplers) > 1 else [])]
 
 
-def check_request(event: str | Watchpoint, subject: Subject, options: Options) -> Request:
-    parsed = event if isinstance(event, Watchpoint) else parse_event(event)
-    probes.require_kernel()
-    if isinstance(parsed, Watchpoint):
-        return Checker(parsed._source(subject), subject).request(options)
-    return Checker(PerfEvent.probed(parsed, os.uname().machine), subject).request(options)
+def check_requests(given: Events, subject: Subject, options: Options) -> list[Request]:
+    events = list_events(given)
+    sources = [event._source(subject, several=len(events) > 1) for event in events]
+    check_together(sources)
+    return [
+        Checker(source, subject).request(event._apply(options, source, several=len(events) > 1))
+        for event, source in zip(events, sources, strict=True)
+    ]
 
 
 def make_plan(requests: Sequence[Request], subject: Subject) -> Plan:

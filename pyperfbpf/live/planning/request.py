@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pyperfbpf import labels
-from pyperfbpf.errors import UnsupportedError, UsageError
+from pyperfbpf.errors import UnsupportedError, UsageError, printable
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.table import FIELDS, find_field
 from pyperfbpf.filters import tree
@@ -62,8 +62,13 @@ class Checker:
         self.symbols: dict[tree.Symbols, SymbolRanges] = {}
 
     def request(self, options: Options) -> Request:
-        self.source.check_signal(options.signal, options.limit)
-        names = [*DEFAULT_COLUMNS, *options.fields, *(["stack"] if options.stacks else [])]
+        self._check_options(options)
+        names = [
+            *DEFAULT_COLUMNS,
+            *self.source.columns,
+            *options.fields,
+            *(["stack"] if options.stacks else []),
+        ]
         return Request(
             self,
             replace(options, params=None),
@@ -84,9 +89,22 @@ class Checker:
         checked = check_filter(text, params, self._scope(lacking, late))
         return Filter(text, checked.tree, [params, *checked.pinned])
 
+    def _check_options(self, options: Options) -> None:
+        source, name = self.source, printable(self.source.event.name)
+        source.check_signal(options.signal, options.limit)
+        if options.program and source.is_hook:
+            raise UsageError(f'{name} is no perf event, so it cannot run a SEC("perf_event") `program`.')
+        if options.stacks in ("fp", "dwarf") and source.sees_waits:
+            raise UsageError(
+                f'the kernel takes no "{options.stacks}" stack of a thread that is waiting. For {name}, use '
+                "stacks=True (-g), which needs no frame pointers."
+            )
+
     def _column(self, text: str, params: Mapping[str, object] | None) -> tuple[str, tree.Value | None]:
         if label := _label(text):
             return label.name, label
+        if (name := text.strip().lower()) in self.source.arguments and name in self.source.columns:
+            return name, None
         field = find_field(text)
         if field is None:
             return text, check_value(text, params, self._scope()).tree
@@ -103,7 +121,8 @@ class Checker:
         if label := _label(text):
             return label.name, label
         field = find_field(text)
-        return field.name if field else text, check_value(text, params, self._scope()).tree
+        name = field.name if field else name if name in self.source.arguments else text
+        return name, check_value(text, params, self._scope()).tree
 
     def _scope(self, lacking: int = 0, late: int = 0) -> Scope:
         def refusal(name: str) -> str | None:
@@ -134,6 +153,8 @@ class Checker:
             own_memory=self._subject.pid == os.getpid(),
             region=self._resolve,
             any_label=True,
+            arguments=self.source.arguments,
+            signed=[name for name, argument in self.source.arguments.items() if argument.signed],
             value_bits=8 * attr.config2 if self.source.event.kind == "breakpoint" else 64,
         )
 

@@ -17,11 +17,10 @@ from pyperfbpf.live.gates.gate import Gate
 from pyperfbpf.live.planning.options import Options
 from pyperfbpf.live.planning.request import DEFAULT_COLUMNS, Checker, Filter, Request, mapping_globs
 from pyperfbpf.live.sources.source import PREPARED, Source
-from pyperfbpf.perf.attr import DUMMY, LEVELS, Attr, Flag, Type
+from pyperfbpf.perf.attr import BPF_OUTPUT, DUMMY, LEVELS, Attr, Flag, Type
 from pyperfbpf.perf.events import Event, Variant
-from pyperfbpf.perf.syscall import FORMAT_LOST
+from pyperfbpf.perf.syscall import FORMAT_LOST, FORMAT_TIMES
 
-BPF_OUTPUT = 10
 _SECTIONS = ("raw", "branches", "callchain")
 _WITH_PYTHON = ("python", "mixed")
 _OF_THE_OUTPUT_EVENT = ("ip", "pid", "tid", "cpu", "misc")
@@ -82,6 +81,11 @@ class SamplerPlan:
         return self.checker.source
 
     @property
+    def picks_members(self) -> bool:
+        """Whether its program runs for more threads than the target's, and so must pick those out."""
+        return self.conditions.whole_cpus or (self.source.is_hook and not self.conditions.whole_machine)
+
+    @property
     def copies_stacks(self) -> bool:
         return bool(self.carrier.sample_type & Sample.STACK_USER)
 
@@ -113,7 +117,7 @@ def quiet_attr(config: int = DUMMY, sample_type: int = 0, flags: int = 0) -> Att
 def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
     source, options = request.checker.source, request.options
     event, own = source.event, source.own_fields
-    stored = {} if request.keys else _stored(request.columns)
+    stored = {} if request.keys else _stored(request.columns, source)
     trees = [request.where.tree, *request.keys.values(), *request.columns.values()]
     needed = sample_bits([*request.columns, *request.keys, *(n for t in trees for n in fields_read(t))])
     lends_stack = options.program is not None and LENT_STACKS in options.program._object.maps
@@ -161,6 +165,8 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
     )
     late = not own & Sample.CALLCHAIN and not sends_walk
     carrier = sampling if route is Route.PLAIN else _output_attr(described, late=late)
+    if source.sees_waits:
+        carrier = replace(carrier, sample_type=Sample.RAW)
     if route is Route.COUNT:
         action = _counting(action, request.keys)
     elif route is Route.OUTPUT:
@@ -183,7 +189,8 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
 
     first = event.variants[0].attr
     variants = tuple(_variant(variant, sampling, event) for variant in event.variants)
-    columns, keys = (names.keys() - action.labels for names in (request.columns, request.keys))
+    no_addresses = {*action.labels, *(source.columns if source.sees_waits else ())}
+    columns, keys = (names.keys() - no_addresses for names in (request.columns, request.keys))
     plain = columns <= {*DEFAULT_COLUMNS, "stack"} and keys <= {"comm", "stack"}
     return SamplerPlan(
         checker=request.checker,
@@ -224,11 +231,16 @@ def sample_bits(names: Iterable[str]) -> Sample:
     return bits
 
 
-def _stored(columns: Mapping[str, tree.Value | None]) -> dict[str, tree.Value]:
+def _stored(columns: Mapping[str, tree.Value | None], source: Source) -> dict[str, tree.Value]:
     """The arrays that the columns come from, and how the kernel would read each."""
     stored: dict[str, tree.Value] = {}
     for name, value in columns.items():
-        stored |= {name: value} if value else {array: tree.Read(array) for array in FIELDS[name].stored}
+        arrays = ("raw",) if name in source.arguments else () if value else FIELDS[name].stored
+        stored |= (
+            {array: tree.Read(array) for array in arrays} if arrays else {name: value or tree.Read(name)}
+        )
+    if source.sees_waits:  # An iterator has no output event to supply this.
+        stored["misc"] = tree.Read("misc")
     if len(stored) > _MAX_SLOTS:
         raise UsageError(f"a sample can carry {_MAX_SLOTS} values, and these fields need {len(stored)}.")
     return stored
@@ -249,7 +261,14 @@ def _route(request: Request, conditions: Conditions, stored: Mapping[str, tree.V
             raise UnsupportedError(f"`phys_addr` or a page size together with {other} needs Linux 6.3.")
         return Route.PLAIN
     stand_in = conditions.whole_cpus or (event.ibs and event.variants[0].attr.flags & LEVELS)
-    rejects = request.where.tree or options.gate or options.program or stand_in or conditions.contested
+    rejects = (
+        request.checker.source.is_hook
+        or request.where.tree
+        or options.gate
+        or options.program
+        or stand_in
+        or conditions.contested
+    )
     sends_walk = "callchain" in stored and options.stacks not in ("fp", "dwarf")
     return Route.OUTPUT if rejects or only_ours or sends_walk else Route.PLAIN
 
@@ -303,7 +322,8 @@ def _output_attr(described: Attr, *, late: bool) -> Attr:
 
 
 def _delivering(action: Action, stored: Mapping[str, tree.Value], carrier: Attr) -> Action:
-    carried = {*_OF_THE_OUTPUT_EVENT, *(["callchain"] if carrier.sample_type & Sample.CALLCHAIN else [])}
+    carried = {"callchain"} if carrier.sample_type & Sample.CALLCHAIN else set()
+    carried.update(_OF_THE_OUTPUT_EVENT if carrier.sample_type & Sample.IP else ())
     return replace(
         action,
         slots={name: value for name, value in stored.items() if name not in {*carried, *_SECTIONS}},
@@ -335,6 +355,8 @@ def _combine(what: Attr, how: Attr) -> Attr:
 
 def _variant(variant: Variant, sampling: Attr, event: Event) -> Variant:
     attr = _combine(variant.attr, sampling)
+    if event.kind == "hardware":  # It may have to take turns with others.
+        attr = replace(attr, read_format=attr.read_format | FORMAT_TIMES)
     if event.ibs:
         attr = replace(attr, flags=attr.flags & ~LEVELS)
     leader = variant.leader if attr.sample_type & Sample.DATA_SRC else None

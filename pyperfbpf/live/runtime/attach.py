@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from pyperfbpf.errors import TargetError, printable
 from pyperfbpf.live.runtime.collector import Collector
-from pyperfbpf.live.runtime.descriptors import make_room
 from pyperfbpf.live.runtime.members import Members
 from pyperfbpf.live.runtime.periods import Guards, spans_events
 from pyperfbpf.live.runtime.sampler import Sampler
 from pyperfbpf.live.runtime.sideband import SidebandEvents
 from pyperfbpf.live.system import own_threads, probes, threads
+from pyperfbpf.live.system.descriptors import make_room
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.perf.attr import Flag
 from pyperfbpf.perf.cpus import online_cpus
@@ -83,7 +83,7 @@ class Attacher:
             sampler.set_enabled(sampler.plan.conditions.contested)
         yield
         for sampler in self.samplers:
-            if not self.subject.contested and not list(sampler.events):
+            if not self.subject.contested and not sampler.is_open:
                 raise TargetError(
                     f"none of the CPUs asked for can sample {printable(sampler.plan.event.name)}."
                 )
@@ -104,7 +104,7 @@ class Attacher:
             self.members.admit_at_exec(pid)
         for sampler in self.standing_in:
             sampler.set_enabled(True)
-        return self._open_inherited(pid, pid, Flag.INHERIT | Flag.ENABLE_ON_EXEC)
+        return self.subject.crowded or self._open_inherited(pid, pid, Flag.INHERIT | Flag.ENABLE_ON_EXEC)
 
     def open_process(self, pid: int, *, children: bool) -> bool:
         """Samples every thread of a running process. The result is False if none was alive.
@@ -114,8 +114,12 @@ class Attacher:
         if self.members and self.subject.crowded:
             self.members.admit_process(pid, children=children)
             self._describe(pid)
-            return any(threads.living_threads(pid))
-        return self._open_each_thread(pid, children=children)
+            alive = any(threads.living_threads(pid))
+        else:
+            alive = self._open_each_thread(pid, children=children)
+        for sampler in self.standing_in:
+            sampler.note_newcomers()
+        return alive
 
     def open_thread(self, pid: int, tid: int) -> bool:
         """Samples one thread of a process. The result is False if it has exited."""

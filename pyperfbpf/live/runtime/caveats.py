@@ -15,6 +15,8 @@ from pyperfbpf.perf.attr import Flag
 from pyperfbpf.symbols.history.history import History
 from pyperfbpf.symbols.search.regions import check_mappings
 
+_WHOLE = 0.99  # of the time
+
 
 def caveats(
     plan: Plan, samplers: Sequence[Sampler], subject: Subject, collector: Collector, sideband_lost: int
@@ -33,6 +35,13 @@ def caveats(
         )
     if subject.child and subject.child.status_is_lost:
         yield "the command's status is unknown, since this program has waited for it too, as `os.wait()` does."
+    shares = {s.plan.event.name: share for s in samplers if (share := s.share_of_time()) is not None}
+    if any(share < _WHOLE for share in shares.values()):
+        each = ", ".join(f"{printable(name)} for {share:.0%}" for name, share in shares.items())
+        yield (
+            f"hardware events took turns on the counters, and ran for only part of the time: {each}. Their "
+            "periods are not scaled up. Sample fewer at once."
+        )
     if _was_withheld(plan, subject, collector):
         yield (
             "the command could not be sampled: the kernel removes events from a program that is setuid, setgid "

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyperfbpf.fields.store import Store, concatenate
+from pyperfbpf.fields.store import Store, concatenate, side_by_side
 from pyperfbpf.live.planning.plan import Plan
 from pyperfbpf.live.runtime.interpreters import Interpreters
 from pyperfbpf.live.runtime.sampler import Sampler
@@ -140,7 +140,7 @@ class Collector:
         self._longest = max(_SHORT_HISTORY, 2 * len(self.history), sum(s.length for s in sampled) // 16)
 
     def _add_sideband(self, records: Sized) -> None:
-        if len(records):
+        if len(records) or self.interpreters.swept:
             decoded = decode_sideband(records, self._sideband)
             self.saw_mapping = self.saw_mapping or any(isinstance(record, Mmap) for record in decoded)
             self.remember([*decoded, *self.interpreters.codes_in(records)])
@@ -148,10 +148,8 @@ class Collector:
     def _decode(self, buffers: Sequence[Sized]) -> list[Store]:
         """Gives a Store for each sampler. The first buffer holds the side-band records that explain them."""
         self._add_sideband(buffers[0])
-        return [
-            self._complete(sampler.decode(records))
-            for sampler, records in zip(self._samplers, buffers[1:], strict=True)
-        ]
+        each = zip(self._samplers, buffers[1:], strict=True)
+        return side_by_side([self._complete(sampler.decode(records)) for sampler, records in each])
 
     def _complete(self, store: Store) -> Store:
         if self._strangers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -38,6 +39,8 @@ class Interpreters:
         self._stack, self._slots = stack.enter_context(ExitStack()), max(cpus) + 1
         self._assembler = Assembler()
         self.in_use = False
+        #: Pieces of names that were sent for threads that are asleep, and so came by no perf event.
+        self.swept: deque[bytes] = deque()
 
     @cached_property
     def routines(self) -> Mapping[Hashable, Code]:
@@ -66,9 +69,11 @@ class Interpreters:
     def codes_in(self, records: Any) -> Iterator[PythonCode]:
         """The code objects that are completed by the samples among these side-band records."""
         samples, view = scan(records).samples, memoryview(records)
-        for start, size in zip(samples.starts.tolist(), samples.sizes.tolist(), strict=True):
-            if code := self._assembler.add(bytes(view[start + _RAW_DATA : start + size])):
-                yield code
+        spans = zip(samples.starts.tolist(), samples.sizes.tolist(), strict=True)
+        pieces = [bytes(view[start + _RAW_DATA : start + size]) for start, size in spans]
+        while self.swept:
+            pieces.append(self.swept.popleft())
+        return filter(None, map(self._assembler.add, pieces))
 
     def with_counted_stacks(self, counts: Store) -> Store:
         """The counts, with each Python stack in place of its hash. One that a full ring held back is truncated."""

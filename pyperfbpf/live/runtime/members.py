@@ -51,7 +51,7 @@ class Members:
     def thread_names(self, pid: int) -> list[Comm]:
         """For thousands of threads, this is far quicker than a file in /proc for each."""
         self._follower.globals["listed_pid"] = pid
-        listed = iterate(self._follower.programs["ppb_list_threads"])
+        listed = iterate(self._follower.programs["ppb_list_threads"].fileno())
         return [
             Comm(0, pid, thread.tid, os.fsdecode(ffi.string(thread.name)))
             for thread in ffi.from_buffer("struct ppb_thread_name[]", listed)

@@ -17,8 +17,8 @@ from contextlib import ExitStack, closing, suppress
 from pyperfbpf.errors import Error
 from pyperfbpf.live.planning.sampler import SamplerPlan, quiet_attr
 from pyperfbpf.live.runtime.collector import Collector
-from pyperfbpf.live.runtime.descriptors import Descriptors
 from pyperfbpf.live.runtime.pump import Pump
+from pyperfbpf.live.system.descriptors import Descriptors
 from pyperfbpf.perf.attr import Flag
 from pyperfbpf.perf.sideband import Exit, Fork, Sideband
 

@@ -16,9 +16,9 @@ from pyperfbpf._native import lib
 from pyperfbpf.errors import PrivilegeError, notice
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.filters.kernel.program import Route
-from pyperfbpf.live.planning.sampler import BPF_OUTPUT, SamplerPlan, quiet_attr
+from pyperfbpf.live.planning.sampler import SamplerPlan, quiet_attr
 from pyperfbpf.perf import syscall
-from pyperfbpf.perf.attr import Attr, Flag
+from pyperfbpf.perf.attr import BPF_OUTPUT, Attr, Flag
 from pyperfbpf.perf.drain import SIDEBAND_SAMPLES, Drain
 from pyperfbpf.perf.events import Event
 from pyperfbpf.perf.explain import explain

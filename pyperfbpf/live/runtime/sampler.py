@@ -15,10 +15,10 @@ from pyperfbpf.filters.kernel.program import Route
 from pyperfbpf.live.planning.request import DEFAULT_COLUMNS
 from pyperfbpf.live.planning.sampler import SamplerPlan
 from pyperfbpf.live.runtime.counting import read_counts
-from pyperfbpf.live.runtime.descriptors import Descriptors
 from pyperfbpf.live.runtime.dispatcher import Dispatcher
 from pyperfbpf.live.runtime.labels import with_label_texts
 from pyperfbpf.live.runtime.rings import Rings
+from pyperfbpf.live.system.descriptors import Descriptors
 from pyperfbpf.perf import syscall
 from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.perf.decode_ring import RingDecoder
@@ -49,7 +49,7 @@ class Sampler:
         self.plan, self.dispatcher, self.where, self._address = plan, dispatcher, plan.where, address
         self.events = stack.enter_context(closing(Descriptors(plan.event)))
         self._leaders = stack.enter_context(closing(Descriptors(plan.event)))
-        self._enabled, self._labels = False, tuple(plan.action.labels)
+        self._enabled, self._copies, self._labels = False, 1, tuple(plan.action.labels)
         action, payload = plan.action, None
         self._rings = rings if action.route is Route.PLAIN else spare_rings
         if action.route is Route.OUTPUT:
@@ -61,10 +61,15 @@ class Sampler:
         #: A Store with the event and the machine, and no samples.
         self.blank = blank_store(plan, self._located(plan.described))
 
+    @property
+    def is_open(self) -> bool:
+        return bool(list(self.events))
+
     def open(self, group: Hashable, pid: int, flags: int, cpus: Iterable[int], how: int = 0) -> bool:
         """Opens the event on those CPUs. The result is False if the thread has exited."""
         flags |= Flag.REMOVE_ON_EXEC if self.plan.source.in_one_program else 0
         with self.events.lock:
+            self._copies = len(cpus := list(cpus)) if pid > 0 and not how else 1
             try:
                 for variant in self.plan.event.variants:
                     for cpu in (cpu for cpu in cpus if variant.cpus is None or cpu in variant.cpus):
@@ -74,7 +79,7 @@ class Sampler:
                         fd = self.events.open(
                             group, self._located(variant.attr), flags, pid, cpu, leader, how
                         )
-                        syscall.set_bpf(fd, self.dispatcher.program.fileno())
+                        syscall.set_bpf(fd, self.dispatcher.program_fd)
                         syscall.set_output(fd, self._rings[cpu])
                         for member in (fd, leader) if self._enabled else ():
                             if member >= 0:
@@ -96,17 +101,27 @@ class Sampler:
             for fd in (*self.events, *self._leaders):
                 (syscall.enable if enabled else syscall.disable)(fd)
 
-    def set_filter(self, text: str | None, params: Mapping[str, object] | None) -> None:
-        where = self.plan.later_filter(text, params)
-        self.dispatcher.install(where.tree, self.plan.checker.symbols)
-        self.where = where
-
     def decode(self, records: object) -> Store:
         if self._decoder is None:
             return self.blank
         length, arrays, absent = self._decoder.decode(records)
-        store = Store(length, arrays, self.blank.events, self.blank.machine, absent)
+        store = self.plan.source.finish(Store(length, arrays, self.blank.events, self.blank.machine, absent))
+        if "raw" in arrays and not any(name.startswith(("raw", "ibs.")) for name in self.plan.columns):
+            store = replace(store, arrays={name: a for name, a in store.arrays.items() if name != "raw"})
         return with_label_texts(store, self._labels)
+
+    def note_newcomers(self) -> None:
+        """Takes note that a running process has joined the target."""
+
+    def settle(self) -> None:
+        """Makes samples of what is still going on, so that the next read has its share of that."""
+
+    def share_of_time(self) -> float | None:
+        """For how much of the time a hardware event had a counter. A thread's event on each CPU claims all of it."""
+        if self.plan.event.kind != "hardware":
+            return None
+        enabled, running = self.events.times()
+        return min(running * self._copies / enabled, 1) if enabled else None
 
     def counts(self) -> Store | None:
         table = self.dispatcher.counts
@@ -115,7 +130,7 @@ class Sampler:
         counts = read_counts(
             table, self.plan.action, self.dispatcher.counters(), self.blank, self.dispatcher.unwinding
         )
-        return with_label_texts(counts, self._labels)
+        return with_label_texts(self.plan.source.finish(counts), self._labels)
 
     def stats(self, counters: Mapping[str, int], progress: Progress, *, running: bool) -> Stats:
         lost = counters["lost"] + progress.dropped
@@ -149,6 +164,8 @@ class Sampler:
 
 def blank_store(plan: SamplerPlan, described: Attr) -> Store:
     event = plan.event
-    name = breakpoint_name(described) if plan.source.in_one_program else event.name
+    name = (
+        breakpoint_name(described) if plan.source.in_one_program and not plan.source.is_named else event.name
+    )
     info = EventInfo(name, described.pack(), exact_addr=event.kind in ("fault", "breakpoint"), ibs=event.ibs)
     return Store(0, {name: np.empty(0, dtype_of(name)) for name in DEFAULT_COLUMNS}, (info,), this_machine())

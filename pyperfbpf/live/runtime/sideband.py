@@ -9,7 +9,7 @@ from dataclasses import replace
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.live.planning.plan import Plan
 from pyperfbpf.live.planning.sampler import quiet_attr
-from pyperfbpf.live.runtime.descriptors import Descriptors
+from pyperfbpf.live.system.descriptors import Descriptors
 from pyperfbpf.perf import syscall
 from pyperfbpf.perf.attr import Flag
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from pyperfbpf.errors import UnsupportedError, printable
 from pyperfbpf.fields.bits import Sample
-from pyperfbpf.fields.table import FIELDS
+from pyperfbpf.fields.table import FIELDS, HOOKS_GIVE, OF_HOOKS
 from pyperfbpf.live.sources.rate import Rate, choose_rate
 from pyperfbpf.live.sources.source import PREPARED, Source
 from pyperfbpf.live.system import probes
@@ -25,6 +25,7 @@ class PerfEvent(Source):
 
     def __init__(self, event: Event, arch: str) -> None:
         self.event, self._arch = event, arch
+        self.has_own_rate = bool(event.period or event.frequency)
         self.is_exact = arch == "x86_64" and bool(event.ibs or event.variants[0].attr.precise)
         if event.kind == "hardware":
             # For an exact event, only the driver has the interrupt's registers to unwind from.
@@ -46,7 +47,9 @@ class PerfEvent(Source):
         if field is None:
             return None
         cure, imprecise = None, event.kind == "hardware" and not (event.ibs or attr.precise)
-        if field.ibs and event.ibs not in field.ibs:
+        if field in OF_HOOKS:
+            cure = HOOKS_GIVE
+        elif field.ibs and event.ibs not in field.ibs:
             cure = f"{' and '.join(f'ibs_{pmu}//' for pmu in field.ibs)} can, on AMD processors."
         elif name == "value" and (event.kind != "breakpoint" or attr.bp_type == BP_EXECUTE):
             cure = "It is what a watchpoint's memory holds. For other memory, use mem.u64(address)."

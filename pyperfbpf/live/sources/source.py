@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from types import MappingProxyType
 
+from pyperfbpf.fields.arguments import Argument
 from pyperfbpf.fields.bits import Sample
+from pyperfbpf.fields.store import Store
 from pyperfbpf.live.sources.rate import Rate
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.perf.events import Event
@@ -26,6 +30,22 @@ class Source:
     follows_tasks = True
     #: It is an address in the program that is running now, so it ends at an exec.
     in_one_program = False
+    #: Its name is settled, and does not change when its address is found.
+    is_named = False
+    #: It says by itself how often it samples, so a rate that is meant for several events is not for it.
+    has_own_rate = False
+    #: It is a `Hook`, and no perf event of its own writes its samples.
+    is_hook = False
+    #: It works only through events on the target's threads, however many they are.
+    needs_tasks = False
+    #: Its samples are waits, of which some have not ended when we stop.
+    sees_waits = False
+    #: What has passed of those waits is also reported with each read, and not only when we stop.
+    reports_as_it_goes = False
+    #: Its own fields, which its samples have without being asked for.
+    columns: tuple[str, ...] = ()
+    #: A tracepoint's arguments.
+    arguments: Mapping[str, Argument] = MappingProxyType({})
 
     def why_not(self, name: str) -> str | None:
         """Why its samples never have a field, and the cure; None if they may have it."""
@@ -37,6 +57,10 @@ class Source:
 
     def check_signal(self, number: int, limit: int | None) -> None:
         """Raises if it would do harm to send this signal for each sample."""
+
+    def finish(self, store: Store) -> Store:
+        """Turns what the kernel sent for its own fields, in samples or in counts, into their columns."""
+        return store
 
     def locate(self, subject: Subject) -> AbstractContextManager[int | None]:
         """Gives the event's address, if only a running process can tell it. The target waits until the block ends."""

@@ -7,6 +7,7 @@ import operator
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import SupportsIndex
 
 from pyperfbpf.errors import EventError, PrivilegeError, TargetError, printable, suggest
@@ -61,7 +62,9 @@ class Watchpoint:
                 "Thread, or give an address."
             )
         symbol = self._find(self._symbol, subject.files())
-        return _WatchedSymbol(breakpoint_event(0, self._fit(symbol), self._access), symbol, self._offset)
+        event = breakpoint_event(0, self._fit(symbol), self._access)
+        named = replace(event, name=event.name.replace("0x0", self._name))
+        return _WatchedSymbol(named, symbol, self._offset)
 
     def _find(self, name: str, files: list[str]) -> Symbol:
         """The first file that defines it wins, as it does for the dynamic loader."""

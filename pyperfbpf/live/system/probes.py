@@ -6,6 +6,7 @@ import errno
 import fcntl
 import mmap
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -49,14 +50,21 @@ def require_kernel() -> None:
             "this kernel does not describe its own types in /sys/kernel/btf/vmlinux, which live profiling "
             "needs. Use one built with CONFIG_DEBUG_INFO_BTF, as distributions' are."
         )
-    if not _has_sample_flags():
+    # Stable 5.x kernels have gained PERF_FORMAT_LOST but not this, and may be too old to load our probe.
+    if not has_kernel_name("sample_flags"):
         raise _too_old()
 
 
 @cache
-def _has_sample_flags() -> bool:
-    """Stable 5.x kernels have gained PERF_FORMAT_LOST but not this, and may be too old to load our probe."""
-    return b"\0sample_flags\0" in _KERNEL_TYPES.read_bytes()
+def has_kernel_name(name: str) -> bool:
+    """Whether a type, member or function in the kernel's BTF has this name."""
+    return f"\0{name}\0".encode() in _KERNEL_TYPES.read_bytes()
+
+
+def kernel_functions(name: str) -> list[bytes]:
+    """The kernel's symbols for a function. A compiler may have given it a suffix, such as `.isra.0`."""
+    pattern = rf"(?m) [tT] ({re.escape(name)}(?:\.(?:isra|constprop|llvm)\.\d+)*)$"
+    return re.findall(pattern.encode(), Path("/proc/kallsyms").read_bytes())
 
 
 def _too_old() -> UnsupportedError:

@@ -30,7 +30,7 @@ class Subject:
     whole_machine: bool = False
     #: Its threads may be born at any time while we attach.
     contested: bool = False
-    #: It has too many threads for events on each, so it gets events on whole CPUs. This is settled at the start.
+    #: It gets events on whole CPUs and none on its threads, as when it has very many. This is settled at the start.
     crowded: bool = False
 
     def files(self, name: str | None = None) -> list[str]:

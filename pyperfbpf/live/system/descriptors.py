@@ -51,7 +51,13 @@ class Descriptors:
         """The events counted, and the records lost."""
         with self.lock:
             readings = [syscall.read_count(fd) for fd in self]
-        return sum(count for count, _ in readings), sum(lost for _, lost in readings)
+        return sum(reading[0] for reading in readings), sum(reading[-1] for reading in readings)
+
+    def times(self) -> tuple[int, int]:
+        """The ns for which the events were enabled, and for which they ran. They must have FORMAT_TIMES."""
+        with self.lock:
+            readings = [syscall.read_count(fd) for fd in self]
+        return sum(reading[1] for reading in readings), sum(reading[2] for reading in readings)
 
     def close_group(self, group: Hashable) -> None:
         with self.lock:
