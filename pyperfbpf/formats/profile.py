@@ -76,7 +76,7 @@ def summarise(samples: Samples, *, lines: bool, columns: Sequence[str] = ()) -> 
     """Adds up the samples of one event. With `lines`, frames have files and lines, and inlined functions
     appear. Samples are told apart by the `columns` too, which label those that have a value.
     """
-    resolved = resolve_stacks(samples._store, samples._history, lines=lines)
+    resolved = resolve_stacks(samples._store, samples._history, lines=lines, merged=True)
     labels, label_ids = _label(samples, columns)
     ids, members = combine((resolved.ids, label_ids), len(samples))
     rows = resolved.ids[members]

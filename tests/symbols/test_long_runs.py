@@ -10,6 +10,7 @@ import pyperfbpf as pb
 from pyperfbpf.live.runtime import collector
 from pyperfbpf.symbols.runtimes import jit_map
 from tests.cli.running import run_json
+from tests.formats.consumers import pprof, pprof_top
 from tests.support import workload
 from tests.symbols.places import IN_ARENA, functions, places, plugin, record, run
 
@@ -79,6 +80,14 @@ def test_rotated_files_leave_out_processes_without_samples(tmp_path):
     flags = ["-e", "page-faults", "-c", 1, "-d", "--where", "addr == 1", "-o", tmp_path / "run.data"]
     run_json("record", *flags, "--switch-output", "1s", "--", workload("forking.c"), "children", 500, 0)
     assert max(path.stat().st_size for path in tmp_path.iterdir()) < 20_000
+
+
+def test_a_program_that_is_run_many_times_has_its_stacks_once(tmp_path):
+    recording = record("sh", "-c", f"for i in $(seq 20); do {places()} 3 parse; done", stacks=True)
+    assert len(set(recording["ip"].tolist())) > 1
+    recording.save(tmp_path / "out.pb.gz")
+    assert pprof_top(tmp_path / "out.pb.gz")["parse_header"] == (60, 60)
+    assert pprof(tmp_path / "out.pb.gz", "-raw").count("parse_header") == 1
 
 
 def test_each_line_of_a_jit_map_is_parsed_once(monkeypatch):

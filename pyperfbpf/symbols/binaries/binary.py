@@ -42,6 +42,7 @@ class Binary:
         file = self._open()
         self.version = file.version
         self.segments = [segment for segment in Elf(file.fd).segments if segment.kind == elf.PT_LOAD]
+        self._code_first = sorted(self.segments, key=lambda segment: not segment.flags & elf.PF_X)
         self._source_lines: dict[int, list[SourceLine]] = {}
         self._lacks_split = False
 
@@ -75,7 +76,7 @@ class Binary:
     def bias(self, mapping: Mmap) -> int | None:
         """Returns what a mapping of this file's code adds to the file's addresses, modulo 2**64."""
         # Neighbouring segments can share a page of the file, and differ in where it goes.
-        for segment in sorted(self.segments, key=lambda segment: not segment.flags & elf.PF_X):
+        for segment in self._code_first:
             if mapping.offset - segment.file_size < segment.offset < mapping.offset + mapping.length:
                 return (mapping.start - mapping.offset + segment.offset - segment.address) % 2**64
         return None

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 from pyperfbpf.perf.sideband import Comm, Mmap
 from pyperfbpf.symbols.binaries import debugfiles, files
@@ -33,10 +33,15 @@ class BinaryFinder:
             return None
         key = identity(mapping)
         if key not in self._found:
-            self._found[key] = self._binary(self._history.derived(_first_mappings).get(key, mapping))
+            known = self._history.binaries.get(key) if mapping.build_id else None
+            self._found[key] = known or self._binary(self._first_mappings.get(key, mapping))
         binary = self._found[key]
         bias = binary.bias(mapping) if binary else None
         return None if binary is None or bias is None else (binary, bias)
+
+    @cached_property
+    def _first_mappings(self) -> dict[Identity, Mmap]:
+        return self._history.derived(_first_mappings)
 
     def _binary(self, mapping: Mmap) -> Binary | None:
         history, key = self._history, identity(mapping)
@@ -53,7 +58,7 @@ class BinaryFinder:
         else:
             return None
         known = history.binaries.get(key)
-        if known and (mapping.build_id or mapping.path == vdso.NAME):
+        if known and mapping.path == vdso.NAME:
             return known
         if known:
             file = reopen()

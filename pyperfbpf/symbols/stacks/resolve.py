@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pyperfbpf._native import ffi, lib
+from pyperfbpf.fields.ragged import flatten
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.perf.pointers import pointer
 from pyperfbpf.symbols.binaries.binary import Binary, SourceLine
@@ -28,10 +29,11 @@ _SITE = np.dtype([("address", "u8"), ("mapping", "i4"), ("pid", "u4"), ("returns
 _UNKNOWN: list[SourceLine] = [(None, None, None)]
 
 
-def resolve_stacks(store: Store, history: History, *, lines: bool = True) -> Stacks:
+def resolve_stacks(store: Store, history: History, *, lines: bool = True, merged: bool = False) -> Stacks:
     """Names the stack of each sample. One that has no frames of any kind gets its `ip` alone.
 
-    Without `lines` no DWARF is read, so there are no files, lines or inlined functions.
+    Without `lines` no DWARF is read, so there are no files, lines or inlined functions. With `merged`, one
+    instruction of a binary is one frame, wherever processes have loaded it, and has its address in one of them.
     """
     store = unwind(store, history)
     rows = chains.from_ip(store)
@@ -45,7 +47,7 @@ def resolve_stacks(store: Store, history: History, *, lines: bool = True) -> Sta
             np.where(bare, len(rows.data) + leaves.starts, rows.starts),
             np.where(bare, leaves.lengths, rows.lengths),
         )
-    native = _resolve(store, rows, history, lines)
+    native = _resolve(store, rows, history, lines, merged)
     return with_python(native, store, history) if codes.ARRAY in store.arrays else native
 
 
@@ -68,13 +70,19 @@ def resolve_innermost(store: Store, history: History, *, lines: bool) -> tuple[A
     return indices, [*frames, *native.frames, Frame(0, None, None, None, None)]
 
 
-def _resolve(store: Store, rows: Ragged, history: History, lines: bool) -> Stacks:
+def _resolve(store: Store, rows: Ragged, history: History, lines: bool, merged: bool = False) -> Stacks:
     spaces = history.derived(code_spaces)
     states = chains.states_of(store, spaces)
     ids, firsts = chains.distinct(rows, states)
     rows = rows[firsts]
     entries, depths, sites = _distinct_sites(rows, states[firsts], spaces)
     truncated = (depths >= chains.frame_limit(store)) | chains.marked_truncated(rows)
+    if merged:
+        kept, renumbered = _same_instructions(sites, spaces, history)
+        sites, stacks = sites[kept], Ragged.packed(renumbered[entries].astype(np.uint64), depths)
+        same, firsts = chains.distinct(stacks, truncated.astype(np.int64))
+        ids, truncated, stacks = same[ids], truncated[firsts], flatten(stacks[firsts])
+        entries, depths = stacks.data.astype(np.int32), stacks.lengths
 
     named: list[tuple[str | None, list[SourceLine]]] = [(None, _UNKNOWN)] * len(sites)
     for members, module, found in _name_sites(sites, spaces, history, lines):
@@ -106,6 +114,24 @@ def _distinct_sites(rows: Ragged, states: Array, spaces: Spaces) -> tuple[Array,
     if count < 0:
         raise MemoryError
     return entries[: depths.sum()], depths, np.frombuffer(ffi.buffer(sites, count * _SITE.itemsize)[:], _SITE)
+
+
+def _same_instructions(sites: Array, spaces: Spaces, history: History) -> tuple[Array, Array]:
+    """Returns one site for each instruction, and for every site the index of its own among those."""
+    changes, which = np.unique(sites["mapping"], return_inverse=True)
+    finder, numbers = BinaryFinder(history), dict[Binary, int]()
+    binaries, biases = np.zeros((2, len(changes)), np.uint64)
+    for index, change in enumerate(changes.tolist()):
+        if change >= 0 and (mapping := spaces.mappings[change]) and (found := finder.locate(mapping)):
+            binaries[index], biases[index] = numbers.setdefault(found[0], len(numbers) + 1), found[1]
+    # A site outside any binary stays on its own.
+    offsets = np.where(
+        binaries[which], sites["address"] - biases[which], np.arange(len(sites), dtype=np.uint64)
+    )
+    words = np.stack([binaries[which], offsets, sites["returns"]], axis=1).ravel()
+    keys = Ragged.packed(words, np.full(len(sites), 3))
+    renumbered, kept = chains.distinct(keys, np.zeros(len(sites), np.int64))
+    return kept, renumbered
 
 
 def _expand(entries: Array, depths: Array, first_frames: Array) -> tuple[Array, Array]:
