@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import os
+import struct
 from contextlib import ExitStack, closing
 
-from pyperfbpf._native import ffi, lib
+from pyperfbpf._native import lib
 from pyperfbpf.bpf.iterators import iterate
 from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.bpf.raw import MMAPABLE, MapType, RawMap, run_program
 from pyperfbpf.live.system import probes
+from pyperfbpf.perf.decode_sideband import text
 from pyperfbpf.perf.sideband import Comm
 
 _IDS_IN_AN_ENTRY = 8
+_THREAD_NAME = struct.Struct("I16s")  # struct ppb_thread_name
 
 
 class Members:
@@ -52,7 +54,4 @@ class Members:
         """For thousands of threads, this is far quicker than a file in /proc for each."""
         self._follower.globals["listed_pid"] = pid
         listed = iterate(self._follower.programs["ppb_list_threads"].fileno())
-        return [
-            Comm(0, pid, thread.tid, os.fsdecode(ffi.string(thread.name)))
-            for thread in ffi.from_buffer("struct ppb_thread_name[]", listed)
-        ]
+        return [Comm(0, pid, tid, text(name)) for tid, name in _THREAD_NAME.iter_unpack(listed)]
