@@ -10,7 +10,7 @@ import random
 import statistics
 from contextlib import ExitStack, contextmanager
 
-from bench.processes import native, read_line, running
+from bench.processes import PROGRAMS, native, read_line, running
 
 PAGES = 8192  # as in subject.c; also the faults of one round, which take some 10 ms
 KEPT = PAGES // 128
@@ -18,7 +18,7 @@ DEPTH = 37  # levels of recursion that make a stack of 40 frames
 
 
 class Subject:
-    """One running subject.c."""
+    """One running subject.c, or subject.py."""
 
     def __init__(self, process):
         self.process, self.pid = process, process.pid
@@ -39,37 +39,49 @@ class Subject:
 
 
 @contextmanager
-def subjects(count, job="faults", depth=1, command=None):
+def subjects(count, job="faults", depth=1, command=None, pythons=()):
     """Subjects on the last CPU. We, and the tools that we start, stay off it if there is another.
 
-    `command` is another program that takes turns as subject.c does.
+    `command` is another program that takes turns as subject.c does. After `count` of those, there is one that runs
+    subject.py for each of the interpreters in `pythons`.
     """
-    command = command or [native("subject.c"), job, depth]
+    commands = [command or [native("subject.c"), job, depth]] * count
+    commands += [[python, PROGRAMS / "subject.py", job] for python in pythons]
     allowed = os.sched_getaffinity(0)
     theirs = {max(allowed)}
     with ExitStack() as stack:
         stack.callback(os.sched_setaffinity, 0, allowed)
         os.sched_setaffinity(0, allowed - theirs or allowed)
-        started = [Subject(stack.enter_context(running(command))) for _ in range(count)]
+        started = [Subject(stack.enter_context(running(each))) for each in commands]
         for subject in started:
             os.sched_setaffinity(subject.pid, theirs)
             subject.turn(PAGES if job == "faults" else 0)  # takes the faults of its own code and page tables
         yield started
 
 
-def added_costs(contestants, rounds, *, job="faults", depth=1, events=PAGES, clock="cpu", command=None):
+def added_costs(
+    contestants, rounds, *, job="faults", depth=1, events=PAGES, clock="cpu", command=None, pythons=None
+):
     """The ns that each contestant adds to one event.
 
     A contestant maps a Subject to a context manager, which attaches on entry and checks its counts on exit.
+    `pythons` gives the interpreter, by contestant, of those that are to profile subject.py.
     """
-    with subjects(len(contestants) + 1, job, depth, command) as (bare, *others), ExitStack() as stack:
-        for attach, subject in zip(contestants.values(), others, strict=True):
-            stack.enter_context(attach(subject))
-        order, chance = [bare, *others], random.Random()
-        added = {subject: [] for subject in others}
+    pythons = pythons or {}
+    # Each program also runs once unprofiled.
+    of_c, bare_pythons = [name for name in contestants if name not in pythons], list(set(pythons.values()))
+    with (
+        subjects(len(of_c) + 1, job, depth, command, [*pythons.values(), *bare_pythons]) as order,
+        ExitStack() as stack,
+    ):
+        profiled = dict(zip([*of_c, *pythons], order[1:], strict=False))
+        bare = {None: order[0], **dict(zip(reversed(bare_pythons), reversed(order), strict=False))}
+        for name, attach in contestants.items():
+            stack.enter_context(attach(profiled[name]))
+        chance, added = random.Random(), {name: [] for name in contestants}
         for _ in range(rounds):
             chance.shuffle(order)
             times = {subject: subject.turn(events)[clock] for subject in order}
-            for subject in others:
-                added[subject].append((times[subject] - times[bare]) / events)
+            for name, subject in profiled.items():
+                added[name].append((times[subject] - times[bare[pythons.get(name)]]) / events)
     return dict(zip(contestants, map(statistics.median, added.values()), strict=True))

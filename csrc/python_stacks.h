@@ -25,6 +25,7 @@
 struct ppb_python_layout {
 	unsigned short minor, free_threaded;
 	unsigned short thread_id, thread_frame, thread_cframe, thread_context; /* PyThreadState */
+	unsigned short interpreter_generation; /* a counter of code objects: those made in 3.13, and later those freed */
 	unsigned short cframe_frame, cframe_previous; /* _PyCFrame, before 3.13 */
 	unsigned short frame_previous, frame_code, frame_instruction, frame_owner, frame_is_entry, frame_copy;
 	unsigned short frame_object_size; /* in 3.10, whose frames are objects */
@@ -69,7 +70,8 @@ struct ppb_python_pattern {
 struct ppb_python_thread {
 	unsigned long long start_time, exec_id, tid;
 	unsigned long long slot; /* the thread-local variable that points at its PyThreadState, if we found one */
-	unsigned long long state, code_type, process;
+	unsigned long long state, interpreter, code_type, process;
+	unsigned long long generation_address; /* or 0 */
 	unsigned long long first_seen, next_search, searches, doubts;
 	unsigned int sums[8]; /* of the blocks of thread-local storage in which we found nothing */
 	struct ppb_python_layout layout;
@@ -83,14 +85,18 @@ struct ppb_python_search {
 
 struct ppb_python_walk {
 	unsigned long long next, last, cframe, at_entry, is_whole, with_anchors, unanchored, frames;
-	unsigned long long code, hash, file, file_hash; /* of the last frame */
+	unsigned long long generation, file, file_hash, unsent, has_skipped;
 	unsigned long long window_start, window_end;
 	unsigned long long cursor, link, sp, native_frames; /* while anchors are placed */
 	unsigned long long answer, unsure, left, automaton[4]; /* while a pattern is matched */
 };
 
+/* What a CPU remembers of the code object at one address. It is sure to hold while `generation` is the walk's. */
 struct ppb_python_known_code {
-	unsigned long long signature, hash;
+	unsigned long long key, generation, signature, hash;
+	unsigned long long start; /* of the bytecode */
+	unsigned int units, first_traceable;
+	unsigned long long sent_in, padding; /* the epoch in which user space was told of it */
 };
 
 struct ppb_python_frame_code {
@@ -102,7 +108,7 @@ struct ppb_python {
 	struct ppb_python_thread thread; /* the current one; the rest are in `threads` */
 	struct ppb_python_search search;
 	struct ppb_python_walk walk;
-	unsigned long long turn, digest, is_partial, addresses[4];
+	unsigned long long walks, turn, digest, is_partial, addresses[4];
 
 	/* Copies of the process's memory. Each has room beyond what is read, since the verifier cannot know an offset. */
 	unsigned char state[520], code[264], object[328], frame[264], window[4360];
@@ -114,7 +120,7 @@ struct ppb_python {
 	unsigned long long words[2056];
 	struct ppb_python_frame_code codes[2056]; /* for each word; an anchor has its address on the C stack */
 
-	struct ppb_python_known_code known[4096];
+	struct ppb_python_known_code known[2048];
 	unsigned long long verdicts[2048];
 	struct ppb_python_thread threads[256];
 

@@ -13,7 +13,9 @@ def index(path: pathlib.Path) -> object:
     words = re.findall(r"\w+", source.decode("latin-1"))
     pairs = dict.fromkeys(itertools.pairwise(words))
     stored = pickle.dumps(words)
-    return source, words, pairs, stored, json.dumps(words), zlib.compress(source)
+    text = json.dumps(words)
+    packed = zlib.compress(source)
+    return source, words, pairs, stored, text, packed
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from pyperfbpf._native import lib
+
 
 class Mmap(NamedTuple):
     """A process mapped a file, or anonymous memory, at a range of addresses."""
@@ -73,6 +75,11 @@ class PythonCode(NamedTuple):
     first_line: int
     minor: int  # of the version of Python, on which the form of `lines` depends
     lines: bytes
+
+    @property
+    def id(self) -> int:
+        """As much of the hash as a frame has room for."""
+        return self.hash >> int(lib.PPB_PYTHON_ID_SHIFT)
 
 
 Sideband = Mmap | Comm | Fork | Exit | CgroupName | PythonCode

@@ -125,7 +125,7 @@ def test_kernel_memory_is_unknown(faults):
 def test_a_stack_is_unwound_only_after_the_cheap_terms(cheap, unwinds):
     with pb.Profiler("page-faults", pb.Thread(), period=1, where=f"stack has 1..9 and {cheap}") as profiler:
         mmap.mmap(-1, PAGE)[0] = 1
-        chain_lengths = profiler._session.samplers[0].dispatcher._per_cpu[
+        chain_lengths = profiler._session.samplers[0].dispatcher._per_cpu[0][
             :, ffi.offsetof("struct ppb_cpu", "chain") // 8
         ]
         assert chain_lengths.any() == unwinds

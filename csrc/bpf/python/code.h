@@ -182,27 +182,78 @@ static __noinline __u64 glance_at_parts(struct ppb_python *py)
 	return mix(mix(walk->file_hash, name), lines);
 }
 
-/* The hash of the code in py->code, which is at `address`. Each CPU remembers the hashes that it has worked out. */
-static __always_inline __u64 identify_code(struct ppb_python *py, __u64 address)
+/* What sets the code in py->code apart from any other that has had its address, or 0 if we cannot tell. */
+static __always_inline __u64 signature_of(struct ppb_python *py)
 {
 	struct ppb_python_layout *layout = &py->thread.layout;
-	__u64 version = layout->code_version == LACKS ? 0 : code_int(py, layout->code_version), signature, hash;
-	struct ppb_python_known_code *pair;
+	__u64 version = layout->code_version == LACKS ? 0 : code_int(py, layout->code_version);
 
 	if (!version && !(version = glance_at_parts(py)))
-		return hash_code(py);
-	signature = mix(mix(py->thread.process, address), version);
-	signature = mix(mix(signature, part_object(py, PPB_PYTHON_LINES)), code_int(py, layout->code_first_line));
+		return 0;
+	version = mix(mix(version, part_object(py, PPB_PYTHON_LINES)), code_int(py, layout->code_first_line));
 	/* The import system gives a module's code a new file name, if the file has moved. */
-	signature = mix(signature, part_object(py, PPB_PYTHON_FILE));
-	pair = &py->known[signature & (COUNT_OF(py->known) - 2)];
-	if (pair[0].signature == signature)
-		return pair[0].hash;
-	if (pair[1].signature == signature)
-		return pair[1].hash;
-	if ((hash = hash_code(py)) && !py->is_partial) {
+	return mix(version, part_object(py, PPB_PYTHON_FILE));
+}
+
+/*
+ * A number that changes before any code object can take the place of another. Where the interpreter has no such
+ * counter, it is new for each walk: within one, two frames that point at one address do have the same code.
+ */
+static __always_inline __u64 generation_now(struct ppb_python *py)
+{
+	__u64 address = py->thread.generation_address;
+	__u32 count = 0;
+
+	/* The counter of 3.13 stays at 0 once it has run out. */
+	if (address && !bpf_probe_read_user(&count, sizeof(count), (void *)address) && count)
+		return count;
+	return ++py->walks | 1ULL << 63;
+}
+
+/* Brings what we remember of the code at `address` up to date. `copy` is the thread's copy of its bytecode. */
+static __always_inline bool refresh(struct ppb_python *py, struct ppb_python_known_code *known, __u64 address,
+				    __u64 copy)
+{
+	struct ppb_python_layout *layout = &py->thread.layout;
+	__u64 signature;
+
+	if (!read_code(py, address))
+		return false;
+	known->start = copy ? user_word(code_word(py, layout->code_copies) + 8 + 8 * copy) : address + layout->code_size;
+	known->units = code_word(py, layout->object_size);
+	known->first_traceable = layout->code_first_traceable == LACKS ? 0 : code_int(py, layout->code_first_traceable);
+	known->generation = py->walk.generation;
+	signature = signature_of(py);
+	if (signature && signature == known->signature)
+		return true;
+	known->sent_in = 0;
+	known->signature = signature;
+	known->hash = hash_code(py);
+	/* What we could not read may be there next time. */
+	if (!known->hash || py->is_partial)
+		known->signature = known->generation = 0;
+	return known->hash;
+}
+
+static __always_inline __u64 key_of(struct ppb_python *py, __u64 address, __u64 copy)
+{
+	return mix(py->thread.process ^ py->thread.interpreter, address + (copy << 48));
+}
+
+/* The two places in which the CPU may remember the code with this key. */
+static __always_inline struct ppb_python_known_code *places_of(struct ppb_python *py, __u64 key)
+{
+	return &py->known[key & (COUNT_OF(py->known) - 2)];
+}
+
+/* What we remember under this key. If that is nothing, the older of the two places is cleared for it. */
+static __always_inline struct ppb_python_known_code *recall_code(struct ppb_python *py, __u64 key)
+{
+	struct ppb_python_known_code *pair = places_of(py, key);
+
+	if (pair[0].key != key && pair[1].key != key) {
 		pair[1] = pair[0];
-		pair[0] = (struct ppb_python_known_code){ signature, hash };
+		pair[0] = (struct ppb_python_known_code){ .key = key };
 	}
-	return hash;
+	return &py->known[at_most((key & (COUNT_OF(py->known) - 2)) + (pair[0].key != key), COUNT_OF(py->known) - 1)];
 }

@@ -15,10 +15,14 @@ struct {
 /* The hashes that have been sent, for all CPUs. Losing one, to a race or to a newer one, only has it sent again. */
 __u64 python_sent[16384][4];
 
+/* Python changes this to have everything sent again, so that it can forget the code that is no longer run. */
+__u64 python_epoch = 1;
+
 static __always_inline bool was_sent(__u64 hash)
 {
 	__u64 *set = python_sent[hash % COUNT_OF(python_sent)];
 
+	hash += python_epoch;
 	return set[0] == hash || set[1] == hash || set[2] == hash || set[3] == hash;
 }
 
@@ -29,7 +33,7 @@ static __always_inline void mark_sent(__u64 hash)
 	set[3] = set[2];
 	set[2] = set[1];
 	set[1] = set[0];
-	set[0] = hash;
+	set[0] = hash + python_epoch;
 }
 
 static __always_inline bool send(void *ctx, struct ppb_python_piece *piece, __u64 size)
@@ -68,7 +72,8 @@ static __always_inline void send_codes(void *ctx, struct ppb_python *py)
 {
 	struct python_job job = { .py = py, .ctx = ctx };
 
-	bpf_loop(py->count, send_code, &job, 0);
+	if (py->walk.unsent)
+		bpf_loop(py->count, send_code, &job, 0);
 }
 
 static long mix_word(__u32 index, struct python_job *job)

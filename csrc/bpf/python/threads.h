@@ -29,6 +29,7 @@ __u64 python_processes[512];
 #define NEAR_RUNTIME 7376 /* about where a PyInterpreterState points at _PyRuntime, from 3.13 */
 #define RUNTIME_GUESSES 64
 #define ATTEMPTS (OLD_VERSIONS + RUNTIME_GUESSES)
+#define MEMBERS (sizeof(struct ppb_python_layout) / sizeof(__u16))
 #define COOKIE 0x7970677562656478 /* "xdebugpy" */
 #define RELEASE_CANDIDATE 0xc
 #define MOST_DOUBTS 8
@@ -162,11 +163,11 @@ static __always_inline bool is_old_version(struct ppb_python *py, __u32 row)
 static long take_published(__u32 member, struct python_job *job)
 {
 	struct ppb_python *py = job->py;
-	__u16 place = ((__u16 *)&python_versions[py->turn % PPB_PYTHON_VERSIONS].published)[member & 31];
+	__u64 index = at_most(member, MEMBERS - 1);
+	__u16 place = ((__u16 *)&python_versions[py->turn % PPB_PYTHON_VERSIONS].published)[index];
 
-	_Static_assert(sizeof(struct ppb_python_layout) == 64, "the mask is for 32 members");
 	if (place)
-		((__u16 *)&py->thread.layout)[member & 31] = user_word(py->search.runtime + place);
+		((__u16 *)&py->thread.layout)[index] = user_word(py->search.runtime + place);
 	return 0;
 }
 
@@ -199,13 +200,27 @@ static __always_inline bool read_published(struct python_job *job)
 		return false;
 	known = &python_versions[py->turn % PPB_PYTHON_VERSIONS].layout;
 	bpf_probe_read_kernel(layout, sizeof(*layout), (void *)known);
-	bpf_loop(sizeof(*layout) / sizeof(__u16), take_published, job, 0);
+	bpf_loop(MEMBERS, take_published, job, 0);
 	/* If a struct is not the one in our table, we do without those of its members that are not published. */
 	if (layout->code_size != known->code_size)
 		layout->code_version = layout->code_first_traceable = LACKS;
 	if (layout->thread_id != known->thread_id)
 		layout->thread_context = LACKS;
 	return layout->code_size <= 256 && is_self(py, state_word(py, layout->thread_id));
+}
+
+/*
+ * 3.13 does not publish where its counter is, and a debugging build has it elsewhere. The right place comes just
+ * after a pointer into the pool that precedes it, in struct _dtoa_state.
+ */
+static __always_inline __u64 generation_address(struct ppb_python *py)
+{
+	struct ppb_python_layout *layout = &py->thread.layout;
+	__u64 address = state_word(py, STATE_INTERPRETER) + layout->interpreter_generation;
+
+	if (layout->interpreter_generation == LACKS)
+		return 0;
+	return layout->minor > 13 || address - user_word((address & -8) - 8) < SMALLEST_PAGE ? address : 0;
 }
 
 /* Tries one candidate as one old version, or with one guess at where its interpreter points at _PyRuntime. */
@@ -232,6 +247,8 @@ static long identify(__u32 index, struct python_job *job)
 	}
 	py->thread.state = search->states[candidate];
 	py->thread.slot = search->slots[candidate];
+	py->thread.interpreter = state_word(py, STATE_INTERPRETER);
+	py->thread.generation_address = generation_address(py);
 	return 1;
 }
 
@@ -321,7 +338,8 @@ static __always_inline __u64 python_thread(struct ppb_python *py)
 	 * the GIL. A state that no slot vouches for may have been freed, unless it has frames.
 	 */
 	if (thread->state && !bpf_probe_read_user(py->state, STATE_SIZE, (void *)thread->state) &&
-	    is_self(py, state_word(py, thread->layout.thread_id)) && (in_slot || innermost_frame(py)))
+	    is_self(py, state_word(py, thread->layout.thread_id)) &&
+	    state_word(py, STATE_INTERPRETER) == thread->interpreter && (in_slot || innermost_frame(py)))
 		return thread->state;
 	return search_for_state(py) ? thread->state : 0;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "code.h"
+#include "send.h"
 #include "threads.h"
 
 #define WINDOW 4096
@@ -59,73 +60,97 @@ static __always_inline void anchor(struct ppb_python *py, __u64 address)
 	py->walk.at_entry = true;
 }
 
-/* The frame's instruction in the code in py->code, counting from 1. It is 0 before the first. */
-static __always_inline __u64 instruction_of(struct ppb_python *py, unsigned char *frame, __u64 code)
+/* The frame's instruction, counting from 1. It is 0 before the first. */
+static __always_inline __u64 instruction_of(struct ppb_python_layout *layout, unsigned char *frame,
+					    struct ppb_python_known_code *known)
 {
-	struct ppb_python_layout *layout = &py->thread.layout;
-	__u64 pointer = MEMBER(__u64, frame, layout->frame_instruction, 0x78), start = code + layout->code_size, copy;
+	__u64 pointer = MEMBER(__u64, frame, layout->frame_instruction, 0x78);
 
 	if (layout->frame_owner == LACKS)
-		return (__u32)(pointer + 1);
-	if (layout->frame_copy != LACKS && (copy = MEMBER(__u32, frame, layout->frame_copy, 0x7c)))
-		start = user_word(code_word(py, layout->code_copies) + 8 + 8 * copy);
-	pointer = (pointer + 2 - start) / 2;
-	return pointer <= code_word(py, layout->object_size) ? pointer : PPB_PYTHON_NO_PLACE;
+		return at_most((__u32)(pointer + 1), PPB_PYTHON_NO_PLACE);
+	pointer = (pointer + 2 - known->start) / 2;
+	return pointer <= known->units ? at_most(pointer, PPB_PYTHON_NO_PLACE) : PPB_PYTHON_NO_PLACE;
 }
 
-/* As in a traceback, a frame does not count until it has set up its cells. */
-static __always_inline bool has_begun(struct ppb_python *py, __u64 owner, __u64 instruction)
+/* Takes one frame, and returns whether the walk is over. */
+static __always_inline bool take_frame(struct ppb_python *py, __u32 step)
 {
-	__u64 place = py->thread.layout.code_first_traceable;
-
-	return place == LACKS || owner == OWNED_BY_GENERATOR || instruction > code_int(py, place);
-}
-
-static long walk_frame(__u32 step, struct python_job *job)
-{
-	struct ppb_python *py = job->py;
 	struct ppb_python_layout *layout = &py->thread.layout;
 	struct ppb_python_walk *walk = &py->walk;
-	__u64 address = walk->next, owner, code, instruction;
+	__u64 address = walk->next, owner, code, copy, instruction;
+	struct ppb_python_known_code *known;
 	unsigned char *frame;
 
 	if (!address) {
 		/* A generator that is being suspended or resumed has no caller for a moment. */
 		walk->is_whole = walk->at_entry;
-		return 1;
+		return true;
 	}
 	if (!(frame = read_frame(py, address)))
-		return 1;
+		return true;
 	walk->next = MEMBER(__u64, frame, layout->frame_previous, 0x78);
 	owner = layout->frame_owner == LACKS ? 0 : frame[layout->frame_owner & 0x7f];
 	if (owner >= OWNED_BY_C) {
 		anchor(py, address);
 		/* Before 3.12 there are no such frames, so this is no frame at all. */
-		return layout->frame_is_entry == LACKS ? 0 : 1;
+		return layout->frame_is_entry != LACKS;
 	}
 	walk->at_entry = layout->frame_owner == LACKS ||
 			 (layout->frame_is_entry != LACKS && frame[layout->frame_is_entry & 0x7f]);
 	code = MEMBER(__u64, frame, layout->frame_code, 0x78) & ~POINTER_TAGS;
-	if (code != walk->code) {
-		walk->code = walk->hash = 0;
-		/* The innermost frame may be half built, or half gone. */
-		if (!read_code(py, code))
-			return step ? 1 : 0;
-		walk->code = code;
-	}
-	instruction = instruction_of(py, frame, code);
-	if (has_begun(py, owner, instruction)) {
-		if (walk->frames++ == PPB_PYTHON_MAX_FRAMES || !(walk->hash || (walk->hash = identify_code(py, code))))
-			return 1;
-		push(py, walk->hash >> PPB_PYTHON_ID_SHIFT << PPB_PYTHON_ID_SHIFT | at_most(instruction, PPB_PYTHON_NO_PLACE),
-		     code, walk->hash);
+	copy = layout->frame_copy == LACKS ? 0 : MEMBER(__u32, frame, layout->frame_copy, 0x7c);
+	known = recall_code(py, key_of(py, code, copy));
+	/* The innermost frame may be half built, or half gone. */
+	if (known->generation != walk->generation && !refresh(py, known, code, copy))
+		return step;
+	instruction = instruction_of(layout, frame, known);
+	/* A thread's copy of the bytecode can be freed and made again. */
+	if (instruction == PPB_PYTHON_NO_PLACE)
+		known->generation = 0;
+	/* As in a traceback, a frame does not count until it has set up its cells. */
+	if (instruction > known->first_traceable || owner == OWNED_BY_GENERATOR || layout->frame_owner == LACKS) {
+		if (walk->frames++ == PPB_PYTHON_MAX_FRAMES)
+			return true;
+		push(py, known->hash >> PPB_PYTHON_ID_SHIFT << PPB_PYTHON_ID_SHIFT | instruction, code, known->hash);
 		walk->unanchored = true;
+		if (known->sent_in != python_epoch) {
+			if (was_sent(known->hash))
+				known->sent_in = python_epoch;
+			else
+				walk->unsent = true;
+		}
 	}
 	if (walk->at_entry && walk->with_anchors) {
 		anchor(py, walk->cframe);
 		walk->cframe = user_word(walk->cframe + layout->cframe_previous);
 	}
-	return 0;
+	return false;
+}
+
+/*
+ * In 3.11 and 3.12, a call of the evaluation loop makes its _PyCFrame the current one before it has filled that in.
+ * If what is there leads to no frame, the thread is still where the _PyCFrame before it says.
+ */
+static __always_inline bool skip_unready_loop(struct ppb_python *py)
+{
+	struct ppb_python_layout *layout = &py->thread.layout;
+	struct ppb_python_walk *walk = &py->walk;
+
+	if (walk->frames || walk->has_skipped || layout->cframe_frame == LACKS)
+		return false;
+	walk->has_skipped = true;
+	/* The first _PyCFrame of all is part of the thread's state, and has none before it. */
+	if (!(walk->cframe = user_word(walk->cframe + layout->cframe_previous)))
+		return false;
+	walk->next = user_word(walk->cframe + layout->cframe_frame);
+	walk->at_entry = !walk->next;
+	walk->is_whole = false;
+	return true;
+}
+
+static long walk_frame(__u32 step, struct python_job *job)
+{
+	return take_frame(job->py, step) && !skip_unready_loop(job->py) ? 1 : 0;
 }
 
 /* Returns how many words the stack has: none for a thread that is running no Python. */
@@ -137,9 +162,12 @@ static __always_inline long walk_python(struct ppb_python *py, bool with_anchors
 	py->count = 0;
 	__builtin_memset(walk, 0, offsetof(struct ppb_python_walk, cursor));
 	walk->with_anchors = with_anchors;
-	if (!python_thread(py) || !(walk->next = innermost_frame(py)))
+	if (!python_thread(py))
 		return 0;
+	walk->next = innermost_frame(py);
+	walk->at_entry = !walk->next;
 	walk->cframe = state_word(py, py->thread.layout.thread_cframe);
+	walk->generation = generation_now(py);
 	bpf_loop(MOST_STEPS, walk_frame, &job, 0);
 	if (!walk->is_whole)
 		push(py, TRUNCATED, 0, 0);

@@ -189,9 +189,8 @@ def _keep(asm: Function, frame: Frame, expressions: Expressions, action: Action,
     asm.set(R0, action.fixed_size)
     for section in action.sections:
         if section == "python_stack" and action.route is Route.COUNT:
-            asm.set(
-                R0, action.fixed_size + WORD * lib.PPB_CHAIN_WORDS
-            )  # A key has room for the longest chain.
+            # A key has room for the longest chain.
+            asm.set(R0, action.fixed_size + WORD * lib.PPB_CHAIN_WORDS)
         asm.routine(action.routine_for(section), CPU, R0)
         if action.route is Route.COUNT and section == "callchain":
             asm.routine("note_files", CPU, action.offset_of("exec_id"))

@@ -19,6 +19,7 @@ from pyperfbpf.perf.decode_ring import decode_sideband
 from pyperfbpf.perf.drain import Drain
 from pyperfbpf.perf.sideband import Mmap, Sideband
 from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.stacks.python import code_ids
 
 #: A history is first shortened at the one number of records, and never again below the other.
 _WHOLE_HISTORY, _SHORT_HISTORY = 20_000, 2_000
@@ -136,8 +137,12 @@ class Collector:
         counted = (sampler.counts() for sampler in self._samplers if "pid" in sampler.plan.action.slots)
         sampled = [*unread, *(store for store in counted if store is not None)]
         self.history, self.is_whole = self.history.successor(taken_at - _LONGEST_DELAY, sampled), False
-        # Shortening looks at every row, so many rows make it rarer.
-        self._longest = max(_SHORT_HISTORY, 2 * len(self.history), sum(s.length for s in sampled) // 16)
+        # A count can be of Python code that ran long ago.
+        if self.interpreters.in_use and not any(sampler.dispatcher.counts for sampler in self._samplers):
+            self.history.keep_python(self.interpreters.renew() | code_ids(unread))
+        # Shortening looks at every row, so many rows make it rarer. Code objects are renewed, and not kept for good.
+        codes, rows = len(self.history.python), sum(store.length for store in sampled)
+        self._longest = codes + max(_SHORT_HISTORY, 2 * (len(self.history) - codes), rows // 16)
 
     def _add_sideband(self, records: Sized) -> None:
         if len(records) or self.interpreters.swept:

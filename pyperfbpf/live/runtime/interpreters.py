@@ -38,23 +38,27 @@ class Interpreters:
     def __init__(self, stack: ExitStack, cpus: Sequence[int]) -> None:
         self._stack, self._slots = stack.enter_context(ExitStack()), max(cpus) + 1
         self._assembler = Assembler()
-        self.in_use = False
         #: Pieces of names that were sent for threads that are asleep, and so came by no perf event.
         self.swept: deque[bytes] = deque()
+        self._received: set[int] = set()
+        self._object: BpfObject | None = None
+
+    @property
+    def in_use(self) -> bool:
+        return self._object is not None
 
     @cached_property
     def routines(self) -> Mapping[Hashable, Code]:
         from pyperfbpf.symbols.runtimes.cpython.layouts import versions_for_bpf
 
-        loaded = self._stack.enter_context(
+        self._object = self._stack.enter_context(
             BpfObject(
                 probes.OBJECTS / "python.bpf.o",
                 {"python_versions": versions_for_bpf()},
                 {"python_names": self._names},
             )
         )
-        self.in_use = True
-        return routines_of(loaded, "python")
+        return routines_of(self._object, "python")
 
     @cached_property
     def _names(self) -> RawMap:
@@ -73,7 +77,16 @@ class Interpreters:
         pieces = [bytes(view[start + _RAW_DATA : start + size]) for start, size in spans]
         while self.swept:
             pieces.append(self.swept.popleft())
-        return filter(None, map(self._assembler.add, pieces))
+        for code in filter(None, map(self._assembler.add, pieces)):
+            self._received.add(code.id)
+            yield code
+
+    def renew(self) -> set[int]:
+        """Has the kernel send each code object again. Returns the ids of those that it has sent since last time."""
+        if self._object:
+            self._object.globals["python_epoch"] += 1
+        received, self._received = self._received, set()
+        return received
 
     def with_counted_stacks(self, counts: Store) -> Store:
         """The counts, with each Python stack in place of its hash. One that a full ring held back is truncated."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from operator import attrgetter
 from time import monotonic_ns
 from typing import Any, TypeVar
@@ -129,6 +129,12 @@ class History:
         # These are shared and not copied, since earlier samples may be named only after this.
         heir.binaries, heir.jit_maps = _narrow(self.binaries, mapped), _narrow(self.jit_maps, pids)
         return heir
+
+    def keep_python(self, ids: Container[int]) -> None:
+        """Forgets all code objects but those with these ids."""
+        with self._lock:
+            self.python = {key: code for key, code in self.python.items() if code.id in ids}
+            self._records = [r for r in self._records if not isinstance(r, PythonCode) or r.id in ids]
 
     def comm(self, tid: Array, time: Array) -> tuple[Array, Mask]:
         """Returns each thread's name at its time, and a mask of those that are unknown."""

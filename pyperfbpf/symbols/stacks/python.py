@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +29,12 @@ def distinct_python_stacks(store: Store) -> tuple[Array, Ragged]:
     rows = chains.rows_of(store, codes.ARRAY, np.uint64)
     ids, firsts = chains.distinct(rows, np.zeros(store.length, np.int64))
     return ids, rows[firsts]
+
+
+def code_ids(stores: Iterable[Store]) -> set[int]:
+    """The ids of the code objects on these samples' stacks."""
+    words = (ragged.flatten(distinct_python_stacks(store)[1]).data for store in stores)
+    return {number for each in words for number in np.unique(each >> codes.ID_SHIFT).tolist()}
 
 
 def innermost_frames(store: Store, history: History) -> tuple[Array, list[Frame]]:
@@ -127,7 +133,9 @@ class _Weaver:
         self._hidden = self._loops | {
             i for i, frame in enumerate(native.frames) if _AROUND_THE_LOOP.match(frame.symbol or "")
         }
-        self._runs: dict[int, list[tuple[int, list[int]]]] = {}
+        marks = np.flatnonzero(indices < 0)
+        self._marks: list[int] = marks.tolist()
+        self._first_marks: list[int] = [*np.searchsorted(marks, rows.starts).tolist(), len(marks)]
 
     def weave(self, native_id: int, python_id: int) -> list[int]:
         frames: list[int] = self._native.stacks.row(native_id).tolist()
@@ -149,18 +157,14 @@ class _Weaver:
 
     def _runs_of(self, python_id: int) -> list[tuple[int, list[int]]]:
         """Each run of frames, after the index of the native call that it belongs to."""
-        if python_id not in self._runs:
-            start, words = self._rows.starts[python_id], self._rows.row(python_id).tolist()
-            runs: list[tuple[int, list[int]]] = []
-            frames: list[int] = []
-            for word, index in zip(words, self._indices[start : start + len(words)].tolist(), strict=True):
-                if index >= 0:
-                    frames.append(index)
-                elif word:
-                    runs.append((word - 1, frames))
-                    frames = []
-            self._runs[python_id] = [*runs, (_UNPLACED, frames)] if frames else runs
-        return self._runs[python_id]
+        first, length = int(self._rows.starts[python_id]), int(self._rows.lengths[python_id])
+        frames: list[int] = self._indices[first : first + length].tolist()
+        runs, start = [], 0
+        for end in self._marks[self._first_marks[python_id] : self._first_marks[python_id + 1]]:
+            word = int(self._rows.data[end])
+            runs.append((word - 1 if word else _UNPLACED, frames[start : end - first]))
+            start = end - first + 1
+        return [run for run in (*runs, (_UNPLACED, frames[start:])) if run[1]]
 
 
 def _spans(ends: Sequence[int]) -> zip[tuple[int, int]]:

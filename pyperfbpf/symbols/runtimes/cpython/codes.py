@@ -68,6 +68,5 @@ def _codes_by_id(history: History) -> dict[int, PythonCode | None]:
     """An id has only 44 bits of a hash. Should two code objects share one, it names neither."""
     codes: dict[int, PythonCode | None] = {}
     for code in history.python.copy().values():
-        number = code.hash >> lib.PPB_PYTHON_ID_SHIFT
-        codes[number] = None if number in codes else code
+        codes[code.id] = None if code.id in codes else code
     return codes

@@ -54,19 +54,24 @@ _FROM_3_12 = _OBJECTS | dict(
     code_name=128, code_file=112, code_lines=136, code_first_line=68, code_version=92,
 )
 _3_12 = _FROM_3_12 | dict(
-    thread_id=136, thread_cframe=56, thread_context=208, cframe_frame=0, code_first_traceable=176, code_size=192,
+    thread_id=136, thread_cframe=56, thread_context=208, cframe_frame=0, cframe_previous=8,
+    code_first_traceable=176, code_size=192,
 )
-_3_13 = _FROM_3_12 | dict(thread_id=152, thread_frame=72, thread_context=208, code_first_traceable=184, code_size=200)
-_3_14 = _3_13 | dict(frame_owner=74, code_first_traceable=192, code_size=208)
+_3_13 = _FROM_3_12 | dict(
+    thread_id=152, thread_frame=72, thread_context=208, interpreter_generation=17000, code_first_traceable=184,
+    code_size=200,
+)
+_3_14 = _3_13 | dict(interpreter_generation=7992, frame_owner=74, code_first_traceable=192, code_size=208)
 _THREAD_3_15 = dict(thread_id=176, thread_context=232)
 _3_13_FREE = _3_13 | dict(
     object_type=24, object_size=32, type_basic_size=48, bytes_data=48,
     str_length=32, str_state=48, str_ascii_data=56, str_data=72,
     code_name=144, code_file=128, code_lines=152, code_first_line=84, code_version=108, code_first_traceable=200,
-    code_size=216,
+    code_size=216, interpreter_generation=20092,
 )
 _3_14_FREE = _3_13_FREE | dict(
     str_kind_shift=8, frame_owner=78, frame_copy=72, code_first_traceable=208, code_copies=224, code_size=232,
+    interpreter_generation=8024,
 )
 
 _PUBLISHED_3_13 = dict(
@@ -78,12 +83,14 @@ _PUBLISHED_3_14 = dict(
     thread_id=216, thread_frame=208, frame_previous=256, frame_code=264, frame_instruction=272,
     frame_owner=288, code_name=336, code_file=320, code_lines=344, code_first_line=352, code_size=384,
     object_type=408, object_size=600, bytes_data=608, str_length=632, str_state=624, str_ascii_data=640,
+    interpreter_generation=160,
 )
 _COPIES_3_14 = dict(frame_copy=304, code_copies=392)
 _PUBLISHED_3_15 = dict(
     thread_id=240, thread_frame=208, frame_previous=320, frame_code=328, frame_instruction=336,
     frame_owner=352, code_name=400, code_file=384, code_lines=408, code_first_line=416, code_size=448,
     object_type=472, object_size=696, bytes_data=704, str_length=728, str_state=720, str_ascii_data=736,
+    interpreter_generation=160,
 )
 _COPIES_3_15 = dict(frame_copy=368, code_copies=456)
 # fmt: on
@@ -97,8 +104,10 @@ VERSIONS = (
     Version(13, True, _3_13_FREE, _PUBLISHED_3_13),
     Version(14, False, _3_14, _PUBLISHED_3_14),
     Version(14, True, _3_14_FREE, _PUBLISHED_3_14 | _COPIES_3_14),
-    Version(15, False, _3_14 | _THREAD_3_15, _PUBLISHED_3_15),
-    Version(15, True, _3_14_FREE | _THREAD_3_15, _PUBLISHED_3_15 | _COPIES_3_15),
+    Version(15, False, _3_14 | _THREAD_3_15 | {"interpreter_generation": 7944}, _PUBLISHED_3_15),
+    Version(
+        15, True, _3_14_FREE | _THREAD_3_15 | {"interpreter_generation": 7952}, _PUBLISHED_3_15 | _COPIES_3_15
+    ),
 )
 OLDEST, NEWEST = VERSIONS[0].minor, VERSIONS[-1].minor
 

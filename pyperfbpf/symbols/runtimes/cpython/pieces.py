@@ -13,6 +13,8 @@ from pyperfbpf.fields.store import Array
 from pyperfbpf.perf.sideband import PythonCode
 
 _HEAD = ffi.sizeof("struct ppb_python_piece")
+#: More than a table of counts holds. The kernel also sends the stacks that a full table has no room for.
+_MOST_STACKS = 1 << 17
 #: A str may hold these, but no encoding can. The others stand for the bytes of a path that is not UTF-8.
 _LONE_SURROGATES = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
@@ -30,7 +32,8 @@ class Assembler:
         head = ffi.from_buffer("struct ppb_python_piece *", record)
         data = record[_HEAD : _HEAD + head.size]
         if head.is_stack:
-            self.stacks[head.hash] = np.frombuffer(data, np.uint64)
+            if len(self.stacks) < _MOST_STACKS:
+                self.stacks[head.hash] = np.frombuffer(data, np.uint64)
             return None
         self._pieces.setdefault(head.hash, {})[head.part, head.offset] = data
         return _joined(head, self._pieces.pop(head.hash)) if head.is_last else None
