@@ -51,6 +51,7 @@ def reported(report):
 
 def stacks_at(recording, faults):
     """The recording's stack for each of these faults that it has."""
+    recording = recording.where("addr in $provoked", {"provoked": {address for _, address in faults}})
     keys = zip(recording["pid"].tolist(), recording["addr"].tolist(), strict=True)
     return {key: stack for key, stack in zip(keys, recording["stack"], strict=True) if key in faults}
 

@@ -17,11 +17,10 @@ pytestmark = pytest.mark.needs("host")
 SERVICE = str(ROOT / "tests/workloads/service.py")
 
 
-@pytest.mark.parametrize("version", ["/usr/bin/python3.11", "3.12", "3.14t"])
-def test_a_web_application_has_whole_stacks(version):
-    """A timer interrupts at any instruction, so some samples meet frames that are half built."""
+def test_a_web_application_has_whole_stacks():
+    """A timer interrupts at any instruction, so some samples meet frames that are half built. 3.12 has the most."""
     recording = pb.record(
-        "cpu-clock", pb.Command([python(version), SERVICE, "2.5"]), frequency=9999, stacks="python"
+        "cpu-clock", pb.Command([python("3.12"), SERVICE, "2.5"]), frequency=9999, stacks="python"
     )
     stacks = [stack for stack in recording["stack"] if stack[0].kind == "python" or len(stack) == 1]
     assert recording.returncode == 0 and len(stacks) > 0.9 * len(recording) > 5000

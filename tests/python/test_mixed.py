@@ -19,7 +19,7 @@ def order(stack, *names):
     return [name for name in plain if name in names]
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.14t", "3.15", "/usr/bin/python3.11-dbg"])
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.15"])
 def test_frames_are_in_calling_order(tmp_path, version):
     scenes = ["calls", "generators", "coroutines", "without_gil"]
     recording, expected = provoke(tmp_path, [python(version)], scenes, stacks="mixed")

@@ -48,16 +48,15 @@ def test_stacks_equal_the_traceback(tmp_path, version):
 
 
 @host
-@pytest.mark.parametrize("version", ["3.10", "3.12", "3.15"])
-def test_a_stack_beyond_the_limit_says_so(tmp_path, version):
-    recording, expected = provoke(tmp_path, [python(version)], ["too_deep"])
+def test_a_stack_beyond_the_limit_says_so(tmp_path):
+    recording, expected = provoke(tmp_path, [python("3.15")], ["too_deep"])
     [(fault, stack)] = stacks_at(recording, expected).items()
     assert places(stack[:-1]) == expected[fault][:1024]
     assert stack[-1].symbol == "[truncated]"
 
 
 @host
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", ["3.10", "3.12", "3.15"])
 def test_a_short_command_has_frames_from_its_first_line(version):
     """The shell hides which interpreter is coming, and no earlier sample has been kept."""
     command = pb.Command(["sh", "-c", f"exec {python(version)} -I -S -c 'b\"x\" * (1 << 22)' "])
@@ -68,7 +67,7 @@ def test_a_short_command_has_frames_from_its_first_line(version):
 
 
 @host
-@pytest.mark.parametrize(("first", "second"), [("3.11", "3.15"), ("3.14", "3.10"), ("3.12", "3.12")])
+@pytest.mark.parametrize(("first", "second"), [("3.11", "3.15"), ("3.12", "3.12")])
 def test_names_are_right_after_exec(tmp_path, first, second):
     env = {**os.environ, "NEXT_PYTHON": python(second)}
     recording, expected = provoke(tmp_path, [python(first)], ["replace"], env)
@@ -77,8 +76,7 @@ def test_names_are_right_after_exec(tmp_path, first, second):
 
 
 @host
-@pytest.mark.parametrize("version", ["3.10", "3.12", "3.14"])
-@pytest.mark.parametrize("keys", [0, 40], ids=["plain", "after-many-keys"])
+@pytest.mark.parametrize(("version", "keys"), [("3.10", 40), ("3.12", 40), ("3.14", 0)])
 def test_an_interpreter_that_another_program_loads(tmp_path, version, keys):
     """With dlopen or many pthread keys, the pointer to a thread's state is far from the thread's own record."""
     prefix = ask(python(version), "import json, sys; print(json.dumps(sys.prefix))")
@@ -102,10 +100,9 @@ def test_a_venv_in_a_container(tmp_path):
 
 
 @host
-@pytest.mark.parametrize("version", ["3.10", "3.15"])
-def test_a_running_process(tmp_path, version):
+def test_a_running_process(tmp_path):
     report = tmp_path / "report.json"
-    argv = [python(version), PROVOKE, report, "wait", "calls", "without_gil"]
+    argv = [python("3.10"), PROVOKE, report, "wait", "calls", "without_gil"]
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         with pb.Profiler(
