@@ -60,6 +60,7 @@ struct ppb_drain {
 	const uint64_t *count, *bell_word;
 	uint64_t limit;
 	bool paused, has_ended, is_ready, taken_for_later;
+	int awaited; /* descriptors that have yet to report their end */
 	int queue_count;
 	struct queue queues[]; /* The first is for side-band records. */
 };
@@ -202,13 +203,16 @@ static void *run(void *argument)
 	for (;;) {
 		int count = epoll_wait(drain->epoll, events, sizeof(events) / sizeof(*events), TICK_MS);
 		unsigned sources = 0;
+		int ends = 0;
 
-		for (int i = 0; i < count; i++)
+		for (int i = 0; i < count; i++) {
 			sources |= 1 << events[i].data.u32;
+			ends += events[i].data.u32 == SOURCE_END;
+		}
 		if (sources & 1 << SOURCE_QUIT)
 			return NULL;
 		pthread_mutex_lock(&drain->lock);
-		if (sources & 1 << SOURCE_END)
+		if (ends && (drain->awaited -= ends) <= 0)
 			end(drain);
 		if (drain->bell_word && __atomic_load_n(drain->bell_word, __ATOMIC_RELAXED))
 			set_readable(drain->bell, true);
@@ -357,6 +361,13 @@ void ppb_drain_describe_only(struct ppb_drain *drain, const uint8_t *members)
 int ppb_drain_end_on(struct ppb_drain *drain, int fd, uint32_t events)
 {
 	return watch(drain, fd, events | EPOLLONESHOT, SOURCE_END);
+}
+
+void ppb_drain_await(struct ppb_drain *drain, int count)
+{
+	pthread_mutex_lock(&drain->lock);
+	drain->awaited = count;
+	pthread_mutex_unlock(&drain->lock);
 }
 
 void ppb_drain_end_at(struct ppb_drain *drain, const uint64_t *count, uint64_t limit)

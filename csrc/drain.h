@@ -40,6 +40,8 @@ void ppb_drain_describe_only(struct ppb_drain *drain, const uint8_t *members);
 
 /* Ends when the descriptor reports `events` or hangs up. 0, or -errno. */
 int ppb_drain_end_on(struct ppb_drain *drain, int fd, uint32_t events);
+/* Makes it wait for that many of those descriptors, and not just one. Call this before adding them. */
+void ppb_drain_await(struct ppb_drain *drain, int count);
 /* Ends when *count, which must outlive the drain, reaches the limit. */
 void ppb_drain_end_at(struct ppb_drain *drain, const uint64_t *count, uint64_t limit);
 void ppb_drain_end(struct ppb_drain *drain);

@@ -38,6 +38,14 @@ def size(text: str) -> int:
     return _whole(text, _BYTES, "a whole number of pages, or a size such as 512K or 8M")
 
 
+def ids(text: str) -> list[int]:
+    """Ids of processes or threads, with commas as perf takes them, or with spaces as pgrep and pidof give them."""
+    words = text.replace(",", " ").split()
+    if not words or not all(re.fullmatch(r"\+?0*[1-9][0-9]{0,9}", word) for word in words):
+        raise ValueError(f"`{printable(text)}` is not an id above 0, or a list such as 12,34.")
+    return [int(word) for word in words]
+
+
 def frequency(text: str) -> int:
     if text.strip().lower() == "max":
         with open("/proc/sys/kernel/perf_event_max_sample_rate") as file:

@@ -83,8 +83,18 @@ _POSITIVE = click.IntRange(1)
     "--switch-output", type=options.interval, metavar="TIME", help="Start a new file this often, as in 60s."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the Stats as a last line of JSON.")
-@click.option("-p", "--pid", type=_POSITIVE, metavar="PID", help="Sample a running process.")
-@click.option("-t", "--tid", type=_POSITIVE, metavar="TID", help="Sample one thread.")
+@click.option(
+    "-p",
+    "--pid",
+    type=options.ids,
+    multiple=True,
+    metavar="PID",
+    help="Sample running processes, as in 12,34.",
+)
+@click.option(
+    "-t", "--tid", type=options.ids, multiple=True, metavar="TID", help="Sample threads, as in 12,34."
+)
+@click.option("--children", is_flag=True, help="With -p, also sample the children that are already there.")
 @click.option("-a", "--all-cpus", is_flag=True, help="Sample the whole system.")
 @click.option("-C", "--cpu", "cpus", metavar="CPUS", help="Sample whatever runs on these CPUs, as in 0-3,8.")
 @click.option("-G", "--cgroup", metavar="CGROUP", help="Sample a cgroup.")
@@ -98,8 +108,9 @@ def record(
     switch_output: float | None,
     as_json: bool,
     program: str | None,
-    pid: int | None,
-    tid: int | None,
+    pid: tuple[list[int], ...],
+    tid: tuple[list[int], ...],
+    children: bool,
     all_cpus: bool,
     cpus: str | None,
     cgroup: str | None,
@@ -113,7 +124,13 @@ def record(
     \b
       pyperfbpf record -e page-faults -c 1 -g --where "addr in mapping('[heap]')" -- ./app
     """
-    other = _other_target(pid, tid, all_cpus, cpus, cgroup, name)
+    if children and not pid:
+        raise click.UsageError("--children goes with -p. A command's children are always sampled.")
+    running: list[pb.Process | pb.Thread] = [
+        *(pb.Process(each, children=children) for listed in pid for each in listed),
+        *(pb.Thread(each) for listed in tid for each in listed),
+    ]
+    other = _other_target(running, all_cpus, cpus, cgroup, name)
     if other is None and not command:
         raise click.UsageError(
             "say what to sample: -- COMMAND, -p PID, -t TID, -a, -C CPUS, -G CGROUP or --name GLOB."
@@ -190,13 +207,18 @@ def record(
 
 
 def _other_target(
-    pid: int | None, tid: int | None, all_cpus: bool, cpus: str | None, cgroup: str | None, name: str | None
+    running: list[pb.Process | pb.Thread],
+    all_cpus: bool,
+    cpus: str | None,
+    cgroup: str | None,
+    name: str | None,
 ) -> Any:
     """perf's -a is implied by -C and -G, and is often written beside them."""
     whole = all_cpus and cpus is None and cgroup is None
-    options.at_most_one({"-p": pid, "-t": tid, "-a": whole, "-C": cpus, "-G": cgroup, "--name": name})
-    if pid or tid:
-        return pb.Process(pid) if pid else pb.Thread(tid)
+    flag = "-p" if running and isinstance(running[0], pb.Process) else "-t"
+    options.at_most_one({flag: tuple(running), "-a": whole, "-C": cpus, "-G": cgroup, "--name": name})
+    if running:
+        return running
     if whole or cpus is not None:
         return pb.System(None if cpus is None else parse_cpus(cpus))
     if cgroup is not None:

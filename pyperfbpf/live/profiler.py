@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 import time
 import weakref
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyperfbpf.bpf.programs import Program
-from pyperfbpf.errors import Error, TargetError, UsageError, notice
+from pyperfbpf.errors import Error, UsageError, notice
 from pyperfbpf.fields.store import Store
 from pyperfbpf.live.gates.gate import Gate
 from pyperfbpf.live.planning.events import Events
@@ -25,7 +24,8 @@ from pyperfbpf.live.runtime.collector import Batch
 from pyperfbpf.live.session import Session
 from pyperfbpf.live.system import forks, interrupts
 from pyperfbpf.live.system.child import is_readable
-from pyperfbpf.live.targets.process import Process
+from pyperfbpf.live.targets.process import Process, Thread
+from pyperfbpf.live.targets.several import check_target
 from pyperfbpf.live.targets.target import Target
 from pyperfbpf.live.turns import Turns
 from pyperfbpf.live.windows import Windows
@@ -70,7 +70,7 @@ class Profiler:
     def __init__(
         self,
         event: Events,
-        target: Target | None = None,
+        target: Target | Sequence[Process | Thread] | None = None,
         *,
         period: int | None = None,
         frequency: int | None = None,
@@ -87,11 +87,7 @@ class Profiler:
         buffer_size: int | None = None,
     ) -> None:
         options = check_options(locals())
-        self._target = Process() if target is None else target
-        if not isinstance(self._target, Target):
-            raise TargetError(
-                f"a target is a pb.Command(argv), Process(pid), Thread, Cgroup, System or Named, not {target!r:.60}."
-            )
+        self._target = Process() if target is None else check_target(target)
         require_descriptors(8)  # for the trials and the search for symbols, which take a failure for a no
         self._subject = self._target._subject()
         self._requests = check_requests(event, self._subject, options)
@@ -362,7 +358,7 @@ class Profiler:
 @explains_misspelling
 def record(
     event: Events,
-    target: Target,
+    target: Target | Sequence[Process | Thread],
     *,
     duration: float | None = None,
     period: int | None = None,
@@ -386,9 +382,7 @@ def record(
     arguments = dict(locals())
     _deadline("duration", arguments.pop("duration"))
     profiler = Profiler(**arguments)
-    subject = profiler._subject
-    is_caller = subject.pid == os.getpid() and subject.tid in (None, threading.get_native_id())
-    if is_caller and duration is None and not limit:
+    if profiler._subject.includes_caller() and duration is None and not limit:
         raise UsageError(
             "record would wait for its own caller to exit. Give a duration, or use `with Profiler`."
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pyperfbpf._native import ffi, lib
@@ -56,11 +57,12 @@ class Drain:
         """Keeps only the side-band records of the processes in this table, which must outlive the rings."""
         lib.ppb_drain_describe_only(self._native, ffi.from_buffer("uint8_t[]", members))
 
-    def end_on_exit(self, pidfd: int) -> None:
-        _check(lib.ppb_drain_end_on(self._native, pidfd, select.EPOLLIN))
-
-    def end_on_hangup(self, event_fd: int) -> None:
-        _check(lib.ppb_drain_end_on(self._native, event_fd, 0))
+    def end_with(self, pidfds: Sequence[int], sentinels: Sequence[int] = ()) -> None:
+        """Ends once all those processes have exited, and all those events have hung up."""
+        lib.ppb_drain_await(self._native, len(pidfds) + len(sentinels))
+        for descriptors, events in ((pidfds, select.EPOLLIN), (sentinels, 0)):
+            for fd in descriptors:
+                _check(lib.ppb_drain_end_on(self._native, fd, events))
 
     def end_at(self, counter: Any, limit: int) -> None:
         lib.ppb_drain_end_at(self._native, ffi.cast("uint64_t *", counter), limit)

@@ -84,7 +84,7 @@ def make_plan(requests: Sequence[Request], subject: Subject) -> Plan:
 def _conditions(request: Request, subject: Subject) -> Conditions:
     # Probing takes a moment, so it waits until the answer matters.
     prepared = not sample_bits(request.columns) & PREPARED or probes.behaviour().prepared_sample
-    too_many = subject.crowded and subject.tid is None
+    too_many = subject.crowded and not subject.few_threads
     whole_cpus = not subject.whole_machine and (too_many or not request.checker.source.follows_tasks)
     contested = subject.contested and not whole_cpus
     return Conditions(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 
 from pyperfbpf.errors import TargetError, printable
 from pyperfbpf.live.runtime.collector import Collector
@@ -55,8 +56,9 @@ class Attacher:
 
     def __post_init__(self) -> None:
         self._guards: Guards | None = None
+        self._followed: set[int] = set()  # the processes of which `open_thread` has had a thread
         plans = [sampler.plan for sampler in self.on_tasks if spans_events(sampler.plan)]
-        if plans and not self.subject.whole_machine and self.subject.tid is None:
+        if plans and not self.subject.whole_machine and not self.subject.few_threads:
             if probes.can_forbid_swaps():
                 self.sideband.forbid_swaps()
             else:
@@ -106,31 +108,41 @@ class Attacher:
             sampler.set_enabled(True)
         return self.subject.crowded or self._open_inherited(pid, pid, Flag.INHERIT | Flag.ENABLE_ON_EXEC)
 
-    def open_process(self, pid: int, *, children: bool) -> bool:
-        """Samples every thread of a running process. The result is False if none was alive.
+    def open_processes(self, pids: Set[int], parents: Set[int] = frozenset(), *, children: bool) -> set[int]:
+        """Samples every thread of running processes, and of the descendants that the `parents` among them have.
 
-        With `children`, that goes on through an exec, and in the children that it has from now on.
+        With `children`, that goes on through an exec, and in the children that they have from now on.
+        The result is all the processes that were taken in. It is empty if none was alive.
         """
         if self.members and self.subject.crowded:
-            self.members.admit_process(pid, children=children)
-            self._describe(pid)
-            alive = any(threads.living_threads(pid))
+            family: set[int] = set()
+            # A parent is admitted before its children are listed, so each child is either listed or follows it.
+            for pid in chain(pids, *map(threads.family_of, parents)):
+                if pid not in family:
+                    family.add(pid)
+                    self.members.admit_process(pid, children=children)
+            family = family if any(any(threads.living_threads(pid)) for pid in pids) else set()
         else:
-            alive = self._open_each_thread(pid, children=children)
+            family = self._open_each_thread(pids, parents, children=children)
+        for pid in family:
+            self._describe(pid)
         for sampler in self.standing_in:
             sampler.note_newcomers()
-        return alive
+        return family
 
     def open_thread(self, pid: int, tid: int) -> bool:
         """Samples one thread of a process. The result is False if it has exited."""
         if self.members:
             self.members.admit_thread(pid, tid)
-        if not self.subject.crowded:
-            siblings = threads.threads_of(pid)  # They can map code that this thread runs.
-            self._make_room(len(siblings) + 1)
-            for sibling in siblings:
+        if pid not in self._followed:
+            self._followed.add(pid)
+            siblings = set() if self.subject.crowded else threads.threads_of(pid)
+            self.make_room(len(siblings))
+            for sibling in siblings:  # They can map code that this thread runs.
                 self.sideband.follow(pid, sibling, Flag.INHERIT | Flag.INHERIT_THREAD)
-        self._describe(pid)
+            self._describe(pid)
+        if self.on_tasks:
+            self.make_room(1)
         return all(sampler.open(pid, tid, 0, self.cpus) for sampler in self.on_tasks)
 
     def open_cpus(self, cpus: Sequence[int], cgroup: int | None = None) -> None:
@@ -149,14 +161,20 @@ class Attacher:
         for sampler in self.on_tasks:
             sampler.close_group(pid)
 
-    def _open_each_thread(self, pid: int, *, children: bool) -> bool:
+    def make_room(self, thread_count: int) -> None:
+        """Each thread and CPU takes a side-band event, and for each sampler an event and perhaps its leader."""
+        guards = 2 if self._guards else 0
+        make_room(thread_count * (len(self.cpus) * (1 + 2 * len(self.on_tasks)) + guards))
+
+    def _open_each_thread(self, pids: Set[int], parents: Set[int], *, children: bool) -> set[int]:
         """A thread born meanwhile may have inherited all of its parent's events, some, or none.
 
         It may have missed the filter too. So it gets its own as well, and the dispatcher heeds one of each.
         """
         flags = Flag.INHERIT if children else Flag.INHERIT | Flag.INHERIT_THREAD | Flag.REMOVE_ON_EXEC
-        older = threads.children_of(pid) if children else set()
-        family, done, alive = {pid}, set[int](), False
+        whole = {pid for parent in parents for pid in threads.family_of(parent)}
+        older = {child for pid in pids - whole for child in threads.children_of(pid)} if children else set()
+        family, done, alive = {*pids, *whole}, set[int](), False
         for round_ in range(_ROUNDS):
             if children:
                 family |= {child for member in family for child in threads.children_of(member)} - older
@@ -169,14 +187,12 @@ class Attacher:
                 break
             if round_ and self.on_tasks and not self.contested:
                 raise Contested
-            self._make_room(len(new))
+            self.make_room(len(new))
             for tid in sorted(new):
-                alive |= self._open_inherited(pid, tid, flags)
+                alive |= self._open_inherited(min(pids), tid, flags)
             done |= new
             threads.await_clones(new - {threading.get_native_id()})
-        for member in family:
-            self._describe(member)
-        return alive
+        return family if alive else set()
 
     def _open_inherited(self, group: int, tid: int, flags: int) -> bool:
         if self._guards:
@@ -191,8 +207,3 @@ class Attacher:
             self.collector.remember(mappings(pid, anonymous_data=self.sideband.tells_of_data))
         else:
             self.collector.remember(snapshot(pid))
-
-    def _make_room(self, thread_count: int) -> None:
-        """Each thread and CPU takes a side-band event, and for each sampler an event and perhaps its leader."""
-        guards = 2 if self._guards else 0
-        make_room(thread_count * (len(self.cpus) * (1 + 2 * len(self.on_tasks)) + guards))

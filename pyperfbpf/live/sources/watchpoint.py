@@ -58,7 +58,7 @@ class Watchpoint:
             return PerfEvent(breakpoint_event(self._offset, self._size, self._access), os.uname().machine)
         if subject.pid is None and not subject.launch:
             raise TargetError(
-                f"`{self._name}` has another address in each process. Watch it in a Command, a Process or a "
+                f"`{self._name}` has another address in each process. Watch it in a Command, or in one Process or "
                 "Thread, or give an address."
             )
         symbol = self._find(self._symbol, subject.files())

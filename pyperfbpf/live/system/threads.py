@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pyperfbpf.errors import TargetError
+from pyperfbpf.errors import TargetError, UnsupportedError
 
 _LISTINGS = 8
 _LONGEST_WAIT_SECONDS = 0.1
@@ -46,6 +46,23 @@ def threads_of(pid: int) -> set[int]:
 def children_of(pid: int) -> set[int]:
     lists = (_read(f"/proc/{pid}/task/{tid}/children") for tid in threads_of(pid))
     return {int(child) for children in lists for child in children.split()}
+
+
+def require_children() -> None:
+    if not os.path.exists("/proc/thread-self/children"):
+        raise UnsupportedError(
+            "finding a process's children needs CONFIG_PROC_CHILDREN, which this kernel lacks. List them as "
+            "targets, or sample their cgroup."
+        )
+
+
+def family_of(pid: int) -> Iterator[int]:
+    """A process and all its descendants. Each is yielded before its own children are looked for."""
+    family = [pid]
+    for member in family:
+        yield member
+        if children := children_of(member):  # A listing can pass over a child when another exits just then.
+            family += sorted(children | children_of(member))
 
 
 def thread_count(pid: int) -> int:

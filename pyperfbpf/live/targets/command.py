@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pyperfbpf.errors import TargetError
 from pyperfbpf.live.runtime.attach import Attacher
 from pyperfbpf.live.system.child import Launch, Stream, find_program
-from pyperfbpf.live.system.subject import Subject
-from pyperfbpf.live.targets.process import attach_process
+from pyperfbpf.live.system.subject import Part, Subject
+from pyperfbpf.live.targets.running import attach_parts
 from pyperfbpf.live.targets.target import Target, Text, checked_text
 
 
@@ -61,9 +61,10 @@ class Command(Target):
         child = attacher.subject.child
         assert child
         if any(sampler.plan.source.in_one_program for sampler in attacher.samplers):
-            attach_process(attacher)  # It is being held just past its exec, so it is a running process.
+            # It is being held just past its exec, so it is a running process.
+            attach_parts(attacher, [Part(child.pid)])
             return
         attacher.stand_in()
         if not attacher.open_command(child.pid):
             raise TargetError("the command was killed before it began.")
-        attacher.drain.end_on_exit(child.pidfd)
+        attacher.drain.end_with([child.pidfd])

@@ -51,7 +51,7 @@ class Named(Target):
 
     def _attach(self, attacher: Attacher) -> None:
         def found(pid: int) -> None:
-            attacher.open_process(pid, children=False)
+            attacher.open_processes({pid}, children=False)
 
         with attacher.then_enable():
             attacher.stand_in()

@@ -7,43 +7,40 @@ import os
 import threading
 from typing import SupportsIndex
 
-from pyperfbpf.errors import TargetError, notice
-from pyperfbpf.live.runtime.attach import Attacher, is_crowd
+from pyperfbpf.errors import TargetError
 from pyperfbpf.live.system import threads
-from pyperfbpf.live.system.child import open_pidfd
-from pyperfbpf.live.system.subject import Subject
-from pyperfbpf.live.targets.target import Target
+from pyperfbpf.live.system.subject import Part
+from pyperfbpf.live.targets.running import Running
 
 _MAX_ID = (1 << 31) - 1
-_COST_OF_COPIES = {
-    "hardware": "The copies compete for the PMU, so samples may be missed, and no count shows it.",
-    "breakpoint": "Each copy takes one of the thread's few debug registers.",
-}
 
 
-class Process(Target):
-    """A running process, by default this one: every thread, present and future, and its later children."""
+class Process(Running):
+    """A running process, by default this one: every thread, present and future, and its later children.
 
-    def __init__(self, pid: int | None = None) -> None:
+    With `children`, it also takes in the children that it already has, and theirs.
+    """
+
+    def __init__(self, pid: int | None = None, *, children: bool = False) -> None:
         self._pid = None if pid is None else _id(pid, "process")
+        if not isinstance(children, bool):
+            raise TargetError(f"children is True or False, not {children!r:.60}.")
+        self._children = children
 
     def __repr__(self) -> str:
-        return f"Process({self._pid or ''})"
+        arguments = (self._pid and str(self._pid), self._children and "children=True")
+        return f"Process({', '.join(text for text in arguments if text)})"
 
-    def _subject(self) -> Subject:
+    def _parts(self) -> list[Part]:
         pid = self._pid or os.getpid()
         if (owner := threads.process_of(pid, "process")) != pid:
             raise TargetError(f"{pid} is a thread of process {owner}. Sample that process, or Thread({pid}).")
-        return Subject(pid)
-
-    def _is_crowded(self, subject: Subject) -> bool:
-        return is_crowd(threads.thread_count(subject.pid or 0))
-
-    def _attach(self, attacher: Attacher) -> None:
-        attach_process(attacher)
+        if self._children:
+            threads.require_children()
+        return [Part(pid, children=self._children)]
 
 
-class Thread(Target):
+class Thread(Running):
     """One running thread, by its `native_id`; by default the one that makes this."""
 
     def __init__(self, tid: int | None = None) -> None:
@@ -52,46 +49,8 @@ class Thread(Target):
     def __repr__(self) -> str:
         return f"Thread({self._tid})"
 
-    def _subject(self) -> Subject:
-        return Subject(threads.process_of(self._tid, "thread"), self._tid)
-
-    def _is_crowded(self, subject: Subject) -> bool:
-        return is_crowd(threads.thread_count(subject.pid or 0))
-
-    def _attach(self, attacher: Attacher) -> None:
-        pid, tid = attacher.subject.pid or 0, self._tid
-        with attacher.then_enable():
-            attacher.stand_in()
-            if not attacher.open_thread(pid, tid):
-                raise _gone("thread", tid)
-            try:
-                attacher.drain.end_on_hangup(attacher.sideband.open_sentinel(pid, tid))
-            except ProcessLookupError:
-                raise _gone("thread", tid) from None
-
-
-def attach_process(attacher: Attacher) -> None:
-    pid = attacher.subject.pid or 0
-    try:
-        pidfd = open_pidfd(pid)
-    except ProcessLookupError:
-        raise _gone("process", pid) from None
-    attacher.stack.callback(os.close, pidfd)
-    with attacher.then_enable():
-        attacher.stand_in()
-        if not attacher.open_process(pid, children=True):
-            raise _gone("process", pid)
-        attacher.drain.end_on_exit(pidfd)
-    for sampler in attacher.on_tasks if attacher.contested else ():
-        if cost := _COST_OF_COPIES.get(sampler.plan.event.kind):
-            notice(
-                f"process {pid} started threads as we attached, so some may carry the event twice or more. "
-                f"{cost} To avoid that, start it as a Command, or sample its cgroup."
-            )
-
-
-def _gone(kind: str, number: int) -> TargetError:
-    return TargetError(f"{kind} {number} has exited.")
+    def _parts(self) -> list[Part]:
+        return [Part(threads.process_of(self._tid, "thread"), self._tid)]
 
 
 def _id(value: object, kind: str) -> int:
