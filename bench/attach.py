@@ -1,5 +1,6 @@
 """Attaching to a process that has many threads."""
 
+import gc
 import os
 import statistics
 import time
@@ -33,6 +34,7 @@ def attach(settings):
 
 def _attach(process):
     """Gives the ms that it took, and the descriptors."""
+    gc.collect()  # The last Profiler may still hold files that this one would share.
     before, began = len(os.listdir("/proc/self/fd")), time.perf_counter()
     with pb.Profiler("cpu-clock", pb.Process(process.pid)):
         return 1000 * (time.perf_counter() - began), len(os.listdir("/proc/self/fd")) - before

@@ -11,6 +11,7 @@ import pytest
 import pyperfbpf as pb
 from pyperfbpf.live.runtime import attach
 from pyperfbpf.live.sources.perf_event import PerfEvent
+from tests.conftest import _kernel_descriptors
 from tests.faults import (
     BASE,
     addresses,
@@ -67,9 +68,8 @@ def test_descriptors_do_not_grow_with_the_threads(kind, tmp_path):
         with subprocess.Popen([program, str(2 * count), "1", "wait"], stdin=-1, stdout=-1) as process:
             process.stdout.readline()
             target = getattr(pb, kind)(program.name if kind == "Named" else process.pid)
-            before = len(os.listdir("/proc/self/fd"))
             with pb.Profiler("cpu-clock", target):
-                taken.append(len(os.listdir("/proc/self/fd")) - before)
+                taken.append(len(_kernel_descriptors()))
             process.kill()
     assert taken[1] <= taken[0] < 200 + 8 * os.cpu_count()
 
@@ -78,7 +78,7 @@ def test_descriptors_do_not_grow_with_the_threads(kind, tmp_path):
 def test_a_crowd_is_sampled_exactly_and_named_and_its_file_tells_of_nobody_else(tmp_path):
     path = tmp_path / "crowd.data"
     with waiting(600, 2) as process:
-        options = in_pages(0, 1200) | {"fields": ["addr", "comm"], "output": path}
+        options = in_pages(0, 1200) | {"fields": ["addr", "comm"], "output": path, "stacks": True}
         with pb.Profiler("page-faults", pb.Process(process.pid), **options) as profiler:
             run_stranger()
             release(process)
@@ -87,6 +87,7 @@ def test_a_crowd_is_sampled_exactly_and_named_and_its_file_tells_of_nobody_else(
     assert sorted(recording["addr"]) == addresses(0, 1200)
     assert set(recording["comm"]) == {"faults"}
     assert recording.top("symbol") == [("touch", 1200)]
+    assert {row.stack[1].symbol for row in recording} == {"work"}
     assert {record.pid for record in recording._history.records()} <= {process.pid, -1}
     assert_balanced(profiler.stats)
 
