@@ -50,6 +50,15 @@ def test_whichever_starts_first(order, route, tmp_path, monkeypatch):
 
 
 @pytest.mark.needs("host")
+def test_the_brief_thread_of_a_call():
+    with pb.Profiler("context-switches", period=1) as watcher:
+        before = threads()
+        with pb.Profiler(pb.Call("getppid"), pb.Thread()):
+            pass
+    assert set(watcher.recording()["tid"].tolist()) <= before
+
+
+@pytest.mark.needs("host")
 def test_a_forked_child_has_threads_of_its_own():
     with pb.Profiler("page-faults", period=1):
         if not (child := os.fork()):

@@ -6,7 +6,6 @@ import errno
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from pyperfbpf.errors import Error, EventError, PrivilegeError, TargetError, Uns
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.live.sources.hook import Hook, Programs
 from pyperfbpf.live.sources.rate import Rate
-from pyperfbpf.live.system import probes
+from pyperfbpf.live.system import own_threads, probes
 from pyperfbpf.live.system.descriptors import Descriptors
 from pyperfbpf.live.system.entry_points import PARTS, find_functions
 from pyperfbpf.live.system.forks import here_only
@@ -95,8 +94,7 @@ class _Entries(Hook):
             )
             return threading.get_native_id()
 
-        with ThreadPoolExecutor(1) as thread:
-            tid = thread.submit(hold_program).result()
+        tid = own_threads.call_in_new("ppb-holder", hold_program)
         # Until it has really gone, the kernel would think that this process was probed already.
         while os.path.exists(f"/proc/self/task/{tid}"):
             time.sleep(0.0002)

@@ -13,6 +13,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -40,20 +41,9 @@ class _Nursery:
         self.call(lambda: self._settle(creator))
 
     def call(self, action: Callable[[], T]) -> T:
-        results: list[T] = []
-        failures: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-
-        def job() -> None:
-            try:
-                results.append(action())
-                failures.put(None)
-            except BaseException as error:
-                failures.put(error)
-
-        self._jobs.put(job)
-        if failure := failures.get():
-            raise failure
-        return results[0]
+        result: Future[T] = Future()
+        self._jobs.put(lambda: _fulfil(result, action))
+        return result.result()
 
     def close(self) -> None:
         self._jobs.put(None)
@@ -109,6 +99,13 @@ def start(name: str, run: Callable[[], object]) -> threading.Thread:
     return thread
 
 
+def call_in_new(name: str, action: Callable[[], T]) -> T:
+    """Calls a function in a thread that then ends. This is for use inside `nursery()`."""
+    result: Future[T] = Future()
+    join(start(name, lambda: _fulfil(result, action)))
+    return result.result()
+
+
 def join(thread: threading.Thread) -> None:
     """Waits until the kernel too has let go of a thread, which comes a moment after Python's own `join`."""
     if thread is threading.current_thread():  # The garbage collector can close a Profiler in any thread.
@@ -121,6 +118,13 @@ def join(thread: threading.Thread) -> None:
 
 def is_ours(pid: int, tid: int) -> bool:
     return pid == os.getpid() and threads.thread_name(pid, tid).startswith(PREFIX)
+
+
+def _fulfil(result: Future[T], action: Callable[[], T]) -> None:
+    try:
+        result.set_result(action())
+    except BaseException as error:
+        result.set_exception(error)
 
 
 def _forget() -> None:
