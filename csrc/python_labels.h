@@ -6,8 +6,8 @@
 
 /* The ContextVar that holds the record in one interpreter of one process. */
 struct ppb_label_variable {
-	unsigned long long interpreter, address;
-	unsigned int hash, misses;
+	unsigned long long interpreter, address, stamp_address;
+	unsigned int hash, uses;
 };
 
 /* A node of a context's tree that is being searched, as the addresses of its next entry and of its end. */
@@ -15,7 +15,13 @@ struct ppb_label_level {
 	unsigned long long at, end, has_keys;
 };
 
+/* What must stay the same for a thread's labels to be the same. */
+struct ppb_label_moment {
+	unsigned long long interpreter, thread, context, switches, stamp;
+};
+
 struct ppb_labels {
+	struct ppb_label_moment moment; /* at which `size` and `object` were read */
 	unsigned long long size; /* of the record, or 0 if this sample has none */
 	unsigned long long cursor, outcome, depth, key;
 	struct ppb_label_level levels[8];

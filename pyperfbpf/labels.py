@@ -9,24 +9,37 @@ from __future__ import annotations
 
 import struct
 import sys
+from array import array
 from contextvars import ContextVar, Token
 from hashlib import blake2b
+from itertools import count
 
 __all__ = ["label"]
 
 PREFIX = "label."  # of a label's field
 MOST_LABELS, LONGEST_NAME, LONGEST_VALUE = 32, 64, 256
 
-_EMPTY = b"ppblabel" + struct.pack("<Q", 1)  # the mark and the version
 _ENTRY = struct.Struct(
     "<QQIHH"
 )  # the ids of the name and the value; the sizes of the entry, the value and the name
+_HEAD_SIZE = 24  # the mark, the version, and the address of the stamp
 _MOST_REMEMBERED = 1024
 
+
+def _make_shared() -> tuple[ContextVar[bytes], array[int], count[int]]:
+    """Makes the variable, the stamp, and the stamp's values.
+
+    After each change of labels the stamp gets a value that it has never had. While it stands still, a profiler can
+    reuse what it has read.
+    """
+    stamp = array("Q", [0])
+    empty = struct.pack("<8sQQ", b"ppblabel", 1, stamp.buffer_info()[0])
+    return ContextVar("pyperfbpf.labels", default=empty), stamp, count(1)
+
+
 # Every copy of this module in an interpreter must use the same variable, since a profiler follows only one.
-_variable: ContextVar[bytes] = vars(sys).setdefault(
-    "_pyperfbpf_labels_1", ContextVar("pyperfbpf.labels", default=_EMPTY)
-)
+_variable: ContextVar[bytes]
+_variable, _stamp, _stamps = vars(sys).setdefault("_pyperfbpf_labels_1", _make_shared())
 _get, _set, _reset = _variable.get, _variable.set, _variable.reset
 
 #: Records that were made lately, by the outer block's record and the change to it.
@@ -60,6 +73,7 @@ class label:
             _remember(key, record)
         self._record = record
         self._token = _set(record)
+        _stamp[0] = next(_stamps)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self._token is None:
@@ -73,6 +87,7 @@ class label:
             return
         if found is not self._record:
             _set(_undone(found, _entries(self._labels), _get()))
+        _stamp[0] = next(_stamps)
 
     def __repr__(self) -> str:
         return f"label({', '.join(f'{name}={value!r}' for name, value in self._labels.items())})"
@@ -89,6 +104,7 @@ def hold_gate(gate: int, step: int) -> None:
         record = _join(entries)
         _remember(key, record)
     _set(record)
+    _stamp[0] = next(_stamps)
 
 
 def is_name(name: str) -> bool:
@@ -154,7 +170,7 @@ def _entries(labels: dict[str, str]) -> dict[int, bytes]:
 
 
 def _split(record: bytes) -> dict[int, bytes]:
-    entries, at = {}, len(_EMPTY)
+    entries, at = {}, _HEAD_SIZE
     while at < len(record):
         key, _, size, _, _ = _ENTRY.unpack_from(record, at)
         entries[key] = record[at : at + size]
@@ -168,7 +184,7 @@ def _join(entries: dict[int, bytes]) -> bytes:
             f"{MOST_LABELS} labels and task gates can be in force at once, and this block would make "
             f"{len(entries):,}. Put what varies in a label's value, not in its name."
         )
-    return b"".join((_EMPTY, *entries.values()))
+    return b"".join((_get()[:_HEAD_SIZE], *entries.values()))
 
 
 def _undone(found: bytes, own: dict[int, bytes], outer: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import ctypes
 import enum
 import gc
 import hashlib
@@ -23,9 +24,9 @@ def in_force():
     records = [value for key, value in contextvars.copy_context().items() if key.name == "pyperfbpf.labels"]
     if not records:
         return {}
-    [record], found, at = records, {}, 16
+    [record], found, at = records, {}, 24
     assert type(record) is bytes
-    assert record[:at] == b"ppblabel\1\0\0\0\0\0\0\0"
+    assert record[:16] == b"ppblabel\1\0\0\0\0\0\0\0"
     while at < len(record):
         size, value_size, name_size = struct.unpack_from("<IHH", record, at + 16)
         value, name = struct.unpack_from(f"{value_size}s{name_size}s", record, at + 24)
@@ -39,10 +40,21 @@ def in_force():
 
 def test_version_1_of_the_record_never_changes():
     with pb.label(route="/cart"):
-        assert labels._variable.get().hex(" ", 8) == (
+        record = labels._variable.get()
+        assert (record[:16] + record[24:]).hex(" ", 8) == (
             "7070626c6162656c 0100000000000000 dd12fca1a429c129 0bd08166bf51f6b0 "
             "2800000005000500 2f63617274726f75 7465000000000000"
         )
+
+
+def test_the_stamp_that_the_record_points_at_never_has_a_value_twice():
+    with pb.label(route="/cart"):
+        stamp = ctypes.c_uint64.from_address(*struct.unpack_from("<Q", labels._variable.get(), 16))
+        seen = [stamp.value]
+        with pb.label(route="/cart"):
+            seen.append(stamp.value)
+        seen.append(stamp.value)
+    assert len({0, *seen, stamp.value}) == 5
 
 
 def test_an_inner_block_overrides_and_restores():

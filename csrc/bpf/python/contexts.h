@@ -17,15 +17,20 @@
 #define NODE_BITMAP 8
 #define NODE_PAIRS 16
 
+/* In a PyThreadState, these follow its context. The first counts the times that it has had another. */
+#define STATE_SWITCHES 8
+#define STATE_ID 16
+
 #define NODE_WIDTH 32
 #define NODE_SIZE (NODE_PAIRS + 8 * NODE_WIDTH)
 #define TRIE_DEPTH 8
 #define SEARCH_STEPS 4096 /* enough for 1,000 variables */
-#define MISSES_BETWEEN_SEARCHES 256
+#define USES_BETWEEN_SEARCHES 256
 
 #define RECORD_MARK 0x6c6562616c627070 /* "ppblabel" */
 #define RECORD_VERSION 1
-#define RECORD_HEAD 16
+#define RECORD_HEAD 24
+#define RECORD_STAMP 16
 #define RECORD_START 16 /* in a bytes object, from its size */
 #define LONGEST_RECORD (RECORD_HEAD + 32 * (24 + PPB_LABEL_VALUE + 64))
 #define FIRST_READ 256
@@ -167,36 +172,72 @@ static __noinline long search_trie(struct ppb_python *py, __u64 root, struct ppb
 	return RECORD_FOUND;
 }
 
-/* Copies the record that is in force to py->labels.object, and sets py->labels.size. */
-static __always_inline enum record_outcome find_record(struct ppb_python *py)
+static __always_inline enum record_outcome look_up(struct ppb_python *py, __u64 context,
+						   struct ppb_label_variable *variable, __u64 interpreter)
 {
-	struct ppb_labels *labels = &py->labels;
-	struct ppb_label_variable *variable;
-	struct { __u64 root, weak_references, count; } *trie = (void *)labels->node;
-	__u64 context, interpreter, root, value;
+	struct { __u64 root, weak_references, count; } *trie = (void *)py->labels.node;
+	__u64 root, value;
 
-	labels->size = 0;
-	if (!python_thread(py))
-		return RECORD_ABSENT;
-	if (py->thread.layout.thread_context == LACKS)
-		return RECORD_UNREADABLE;
-	if (!(context = state_word(py, py->thread.layout.thread_context)))
-		return RECORD_ABSENT;
 	if (bpf_probe_read_user(trie, sizeof(*trie),
 				(void *)after_header(py, user_word(after_header(py, context) + CONTEXT_TRIE))))
 		return RECORD_UNREADABLE;
 	if (!trie->count)
 		return RECORD_ABSENT;
 	root = trie->root;
-	interpreter = mix(py->thread.process, state_word(py, STATE_INTERPRETER));
-	variable = &labels->variables[interpreter % COUNT_OF(labels->variables)];
-	if (variable->interpreter == interpreter) {
+	/* A program that finalises Python and starts it again has a new variable, so we search now and then. */
+	if (variable->interpreter == interpreter && ++variable->uses % USES_BETWEEN_SEARCHES) {
 		value = descend(py, root, variable);
 		if (value && value != -1ULL && copy_record(py, value))
 			return RECORD_FOUND;
-		/* A program that finalises Python and starts it again has a new variable, so we look now and then. */
-		if (!value && ++variable->misses % MISSES_BETWEEN_SEARCHES)
+		if (!value)
 			return RECORD_ABSENT;
 	}
 	return search_trie(py, root, variable, interpreter);
+}
+
+/*
+ * Whether our copy is still good, because the thread is in the same context and no label of the process has changed.
+ * Page faults come in bursts, for which this takes one read in place of four. It also notes the present moment.
+ */
+static __always_inline bool is_same_moment(struct ppb_python *py, struct ppb_label_variable *variable, __u64 interpreter)
+{
+	struct ppb_label_moment *then = &py->labels.moment;
+	__u64 at = py->thread.layout.thread_context, differences = 0;
+
+#define NOTE(member, value) ({ __u64 now = (value); differences |= then->member ^ now; then->member = now; })
+	NOTE(stamp, variable->interpreter == interpreter ? user_word(variable->stamp_address) : 0);
+	NOTE(interpreter, interpreter);
+	NOTE(thread, state_word(py, at + STATE_ID));
+	NOTE(context, state_word(py, at));
+	NOTE(switches, state_word(py, at + STATE_SWITCHES));
+#undef NOTE
+	return then->stamp && !differences;
+}
+
+/* Copies the record that is in force to py->labels.object, and sets py->labels.size. It is false if that cannot be read. */
+static __always_inline bool find_record(struct ppb_python *py)
+{
+	struct ppb_labels *labels = &py->labels;
+	struct ppb_label_variable *variable;
+	enum record_outcome outcome;
+	__u64 interpreter;
+
+	if (!python_thread(py)) {
+		labels->size = labels->moment.stamp = 0;
+		return true;
+	}
+	if (py->thread.layout.thread_context != LACKS) {
+		interpreter = mix(py->thread.process, state_word(py, STATE_INTERPRETER));
+		variable = &labels->variables[interpreter % COUNT_OF(labels->variables)];
+		if (is_same_moment(py, variable, interpreter))
+			return true;
+		labels->size = 0;
+		outcome = labels->moment.context ? look_up(py, labels->moment.context, variable, interpreter) : RECORD_ABSENT;
+		if (outcome == RECORD_FOUND)
+			variable->stamp_address = *(__u64 *)(labels->object + RECORD_START + RECORD_STAMP);
+		if (outcome != RECORD_UNREADABLE)
+			return true;
+	}
+	labels->size = labels->moment.stamp = 0;
+	return false;
 }

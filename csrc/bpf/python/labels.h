@@ -36,7 +36,7 @@ static __always_inline struct label_entry *find_entry(struct ppb_labels *labels,
 ROUTINE find_labels(void *ctx, struct ppb_cpu *cpu)
 {
 	(void)ctx;
-	if (find_record(python_of(cpu)) == RECORD_UNREADABLE)
+	if (!find_record(python_of(cpu)))
 		cpu->counters.unread_labels++;
 	return 0;
 }
