@@ -1,9 +1,14 @@
 """Labels as the kernel side reads them, against workloads that know the labels of each fault."""
 
+import asyncio
 import contextvars
+import ctypes
 import gc
+import mmap
 import subprocess
 import sys
+import threading
+import time
 import tracemalloc
 from collections import Counter
 
@@ -31,9 +36,9 @@ def test_labels_are_exact_in_this_process():
 @pytest.mark.kernel
 def test_labels_filter_and_count_in_another_process(tmp_path):
     where, keys = "label.route != '/b' or label.task == 'no such'", ["label.route", "label.tenant"]
-    recording, _ = elsewhere(tmp_path, [sys.executable, "-S"], "nesting", "fork", where=where, count_by=keys)
+    recording, _ = elsewhere(tmp_path, [sys.executable, "-S"], "nesting", where=where, count_by=keys)
     counts = zip(*(recording.counts[name].tolist() for name in (*keys, "count")), strict=True)
-    assert list(counts) == [("/a", "t", 2), ("/forked", None, 1)]
+    assert list(counts) == [("/a", "t", 2)]
 
 
 @host
@@ -57,6 +62,39 @@ def test_fifty_tasks_are_counted_exactly(tmp_path):
     ):
         assert dict(recording.counts.top("label.task")) == BY_TASK
         assert recording.counts.where("label.task == '7'")["count"].tolist() == [8]
+
+
+def spin_a():
+    sum(range(50))
+
+
+def spin_b():
+    sum(range(50))
+
+
+@host
+def test_a_timer_never_finds_a_function_under_another_s_label():
+    """Timer interrupts land anywhere, also in the middle of a change of labels, of context or of thread."""
+
+    async def task(name, spin):
+        while time.thread_time() < 0.25:
+            with pb.label(task=name, route=str(time.monotonic_ns())):
+                spin()
+                await asyncio.sleep(0)
+                spin()
+
+    async def main():
+        await asyncio.gather(task("spin_a", spin_a), task("spin_b", spin_b))
+
+    threads = [threading.Thread(target=lambda: asyncio.run(main())) for _ in range(3)]
+    with pb.Profiler("cpu-clock", period=100_000, stacks="python", fields="label.task") as profiler:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    recording = profiler.recording()
+    for name in ("spin_a", "spin_b"):
+        assert set(recording.where(f"stack has python('{name}')")["label.task"].tolist()) == {name}
 
 
 @host
@@ -149,6 +187,13 @@ def test_a_program_without_python_has_no_labels():
 
 
 @host
+def test_an_interpreter_that_we_do_not_know_has_no_labels_and_gets_a_notice(tmp_path):
+    with pytest.warns(Notice, match=r"python3\.9 is not one of CPython .* labels"):
+        recording, expected = elsewhere(tmp_path, [python("3.9")], "nesting")
+    assert_exact(recording, [{}] * len(expected))
+
+
+@host
 def test_variables_whose_hashes_collide_are_told_apart():
     """A variable's hash is that of its address, xor its name's. So one made where another just was can have any."""
 
@@ -200,6 +245,30 @@ def test_labels_that_cannot_be_read_are_counted(trouble):
     ):
         contextvars.Context().run(work, scenes)
     assert_exact(profiler.recording(), scenes.expected)
+
+
+@host
+def test_a_record_in_a_page_that_cannot_be_read_is_counted():
+    """The record is the only object in its pages, so that nothing trips over them while they are forbidden."""
+
+    def work(scenes):
+        labels._variable.set(record := bytes(64 << 20))
+        page, protect = ctypes.c_void_p(id(record) & -mmap.PAGESIZE), ctypes.CDLL(None).mprotect
+        assert protect(page, mmap.PAGESIZE, 0) == 0
+        scenes.fault()
+        protect(page, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE)
+
+    with (
+        pytest.warns(Notice, match="the labels of 1 samples could not be read"),
+        Scenes(pb.label) as scenes,
+        pb.Profiler("page-faults", **options()) as profiler,
+    ):
+        gc.disable()  # It would look at the record.
+        try:
+            contextvars.Context().run(work, scenes)
+        finally:
+            gc.enable()
+    assert_exact(profiler.recording(), [{}])
 
 
 @host

@@ -3,7 +3,7 @@
  * Finds the record of labels in the current thread's contextvars.Context: see find_record().
  *
  * A context keeps its variables in a hash array mapped trie (CPython's Python/hamt.c). The first sample of a process
- * on a CPU searches all of the trie for the variable with our name. Later ones go straight down by that variable's
+ * on a CPU searches all of the trie for a value with our mark. Later ones go straight down by its variable's
  * hash. A trie never changes, and only the sampled thread can give its context another, so there is nothing to race with.
  */
 #pragma once
@@ -42,24 +42,24 @@ static __always_inline __u64 after_header(struct ppb_python *py, __u64 object)
 	return object + py->thread.layout.object_size;
 }
 
-/* Copies a bytes object, from its size on, if it is a record of the version that we know. */
-static __always_inline bool copy_record(struct ppb_python *py, __u64 object)
+/* Copies an object, from where a bytes object has its size, and sets py->labels.size if it is a record. */
+static __always_inline enum record_outcome copy_record(struct ppb_python *py, __u64 object)
 {
 	struct ppb_labels *labels = &py->labels;
-	__u64 *words = (void *)labels->object, *head = words + RECORD_START / 8, size;
-	void *source = (void *)after_header(py, object);
-	bool failed = bpf_probe_read_user(words, FIRST_READ, source);
+	__u64 *words = (void *)labels->object, *head = words + RECORD_START / 8, source = after_header(py, object), size;
 
-	size = failed ? user_word((__u64)source) : words[0];
-	if (size < RECORD_HEAD || size > LONGEST_RECORD)
-		return false;
-	if ((failed || RECORD_START + size > FIRST_READ) &&
-	    bpf_probe_read_user(words, RECORD_START + at_most(size, LONGEST_RECORD), source))
-		return false;
-	if (head[0] != RECORD_MARK || head[1] != RECORD_VERSION)
-		return false;
+	if (!peek(words, FIRST_READ, source))
+		return RECORD_UNREADABLE;
+	if (head[0] != RECORD_MARK)
+		return RECORD_ABSENT;
+	size = words[0];
+	if (head[1] != RECORD_VERSION || size < RECORD_HEAD || size > LONGEST_RECORD)
+		return RECORD_UNREADABLE;
+	if ((RECORD_START + size > FIRST_READ || source % SMALLEST_PAGE + RECORD_START + size > SMALLEST_PAGE) &&
+	    bpf_probe_read_user(words, RECORD_START + at_most(size, LONGEST_RECORD), (void *)source))
+		return RECORD_UNREADABLE;
 	labels->size = size;
-	return true;
+	return RECORD_FOUND;
 }
 
 /*
@@ -83,8 +83,11 @@ static __always_inline __u64 descend(struct ppb_python *py, __u64 node, struct p
 		if (!peek(copy, NODE_SIZE, after_header(py, node)))
 			return -1;
 		if (!has_pairs(*(__u64 *)copy)) {
+			__u64 child = after_header(py, node) + 8 * digit;
+
+			/* peek() also gives zeros for a next page that it could not read. */
 			if (!(node = MEMBER(__u64, copy, 8 * digit, 0xf8)))
-				return 0;
+				return bpf_probe_read_user(copy, 8, (void *)child) ? -1 : 0;
 			continue;
 		}
 		/* A node of variables whose hashes collide has that hash in place of a bitmap. */
@@ -101,22 +104,24 @@ static __always_inline __u64 descend(struct ppb_python *py, __u64 node, struct p
 	return -1;
 }
 
+/* A word of the trie. A search that has had to skip something cannot say that there is no record. */
+static __always_inline __u64 trie_word(struct ppb_labels *labels, __u64 address)
+{
+	__u64 word;
+
+	if (bpf_probe_read_user(&word, sizeof(word), (void *)address))
+		labels->outcome = RECORD_UNREADABLE;
+	return word;
+}
+
 static __always_inline void begin_node(struct ppb_python *py, __u64 node)
 {
 	struct ppb_label_level *level = &py->labels.levels[py->labels.depth++ % TRIE_DEPTH];
-	__u64 start = after_header(py, node), first_word = user_word(start);
+	__u64 start = after_header(py, node), first_word = trie_word(&py->labels, start);
 
 	level->has_keys = has_pairs(first_word);
 	level->at = start + (level->has_keys ? NODE_PAIRS : 0);
 	level->end = level->at + 8 * (level->has_keys ? first_word : NODE_WIDTH);
-}
-
-static __always_inline bool is_our_variable(struct ppb_python *py, __u64 variable)
-{
-	__u64 *name = (void *)py->labels.node;
-
-	bpf_probe_read_user(name, 17, (void *)user_word(after_header(py, variable)) + py->thread.layout.str_ascii_data);
-	return name[0] == 0x7062667265707970 && name[1] == 0x736c6562616c2e66 && !(__u8)name[2]; /* "pyperfbpf.labels" */
 }
 
 /* Looks at one entry of the trie, depth first. */
@@ -125,29 +130,26 @@ static long search_entry(__u32 step, struct python_job *job)
 	struct ppb_python *py = job->py;
 	struct ppb_labels *labels = &py->labels;
 	struct ppb_label_level *level = &labels->levels[(labels->depth - 1) % TRIE_DEPTH];
-	__u64 key = 0, value;
+	__u64 value;
 
 	(void)step;
 	if (level->at >= level->end)
 		return --labels->depth ? 0 : 1;
+	labels->key = 0;
 	if (level->has_keys) {
-		key = user_word(level->at);
+		labels->key = trie_word(labels, level->at);
 		level->at += 8;
 	}
-	if (key && !is_our_variable(py, key)) {
-		level->at += 8;
-		return 0;
-	}
-	value = user_word(level->at);
+	value = trie_word(labels, level->at);
 	level->at += 8;
-	if (!key) {
+	if (!labels->key) {
 		if (value && labels->depth < TRIE_DEPTH)
 			begin_node(py, value);
 		return 0;
 	}
 	/* If this record is of another version, a second variable may still have one of ours. */
-	labels->key = key;
-	labels->outcome = copy_record(py, value) ? RECORD_FOUND : RECORD_UNREADABLE;
+	if (copy_record(py, value) == RECORD_UNREADABLE)
+		labels->outcome = RECORD_UNREADABLE;
 	return labels->size ? 1 : 0;
 }
 
@@ -165,6 +167,8 @@ static __noinline long search_trie(struct ppb_python *py, __u64 root, struct ppb
 		return labels->depth ? RECORD_UNREADABLE : labels->outcome;
 	hash = user_word(after_header(py, labels->key) +
 			 (py->thread.layout.free_threaded ? VARIABLE_HASH_FREE_THREADED : VARIABLE_HASH));
+	if (!hash)
+		return RECORD_FOUND;
 	variable->interpreter = interpreter;
 	variable->address = labels->key;
 	variable->hash = hash ^ hash >> 32;
@@ -187,10 +191,10 @@ static __always_inline enum record_outcome look_up(struct ppb_python *py, __u64 
 	/* A program that finalises Python and starts it again has a new variable, so we search now and then. */
 	if (variable->interpreter == interpreter && ++variable->uses % USES_BETWEEN_SEARCHES) {
 		value = descend(py, root, variable);
-		if (value && value != -1ULL && copy_record(py, value))
-			return RECORD_FOUND;
 		if (!value)
 			return RECORD_ABSENT;
+		if (value != -1ULL)
+			return copy_record(py, value) == RECORD_FOUND ? RECORD_FOUND : RECORD_UNREADABLE;
 	}
 	return search_trie(py, root, variable, interpreter);
 }
@@ -233,7 +237,7 @@ static __always_inline bool find_record(struct ppb_python *py)
 			return true;
 		labels->size = 0;
 		outcome = labels->moment.context ? look_up(py, labels->moment.context, variable, interpreter) : RECORD_ABSENT;
-		if (outcome == RECORD_FOUND)
+		if (outcome == RECORD_FOUND && variable->interpreter == interpreter)
 			variable->stamp_address = *(__u64 *)(labels->object + RECORD_START + RECORD_STAMP);
 		if (outcome != RECORD_UNREADABLE)
 			return true;

@@ -31,7 +31,7 @@ def caveats(
     if unread := sum(sampler.dispatcher.counters()["unread_labels"] for sampler in samplers):
         yield (
             f"the labels of {unread:,} samples could not be read, and count as missing. The target's pb.label is of "
-            "a later release, or its context has more than 1,000 variables."
+            "a later release, its context has more than 1,000 variables, or their memory was not present."
         )
     if subject.child and subject.child.status_is_lost:
         yield "the command's status is unknown, since this program has waited for it too, as `os.wait()` does."
@@ -69,7 +69,7 @@ def _about_python(samplers: Sequence[Sampler], history: History) -> Iterator[str
         if minor is None:
             yield (
                 f"{printable(path)} is not one of CPython 3.{OLDEST} to 3.{NEWEST}, so we cannot read its Python "
-                "frames. Its stacks are native ones."
+                "frames or its labels. Its stacks are native ones."
             )
         elif minor == 10 and dotted:
             yield (
