@@ -36,14 +36,17 @@ def rotation(settings):
             files = sorted(folder.iterdir())
             if len(files) < seconds // _INTERVAL:
                 raise Invalid(f"{name} gave {len(files)} files in {seconds:g} s")
-            delay = max(path.stat().st_mtime - _began(path) - _INTERVAL for path in files)
+            ages = sorted(path.stat().st_mtime - _began(path) for path in files)
             size = sorted(path.stat().st_size for path in files)[len(files) // 2]
         finally:
             shutil.rmtree(folder)
-        yield Row(f"{name}: the latest file, after its interval's end", delay, "s", at_most=_INTERVAL)
+        for which, age in (("median", ages[len(ages) // 2]), ("slowest", ages[-1])):
+            yield Row(
+                f"{name}: the {which} file, from its start until whole", age, "s", at_most=2 * _INTERVAL
+            )
         what, against = f"{name}: memory after {seconds:g} s", f"after {seconds / 3:g} s"
         yield Row(what, late, "MiB", early, against, at_most=1.1)
-        yield Row(f"{name}: the median file", size / 1024, "KiB")
+        yield Row(f"{name}: the median size", size / 1024, "KiB")
 
 
 def _peaks(output, arguments, seconds):
