@@ -54,7 +54,7 @@ def test_windows_have_every_name_and_forget_the_dead(forgetful):
         windows = list(profiler.windows(0.2))
     assert sum(functions(window).get("touch", 0) for window in windows) == 1000
     assert {name for window in windows for name in window["comm"].tolist()} == {"forking"}
-    assert max(len(window._history) for window in windows) < 2500
+    assert len(windows[-1]._history) < 1200 + 10 * max(map(len, windows))  # of over 4,000
     # The program was read once.
     used = [window._history.binaries.values() for window in windows]
     assert len({id(b) for binaries in used for b in binaries if b.path.endswith("forking")}) == 1
