@@ -118,13 +118,18 @@ def test_a_binary_deleted_before_we_attach(tmp_path):
     assert samples.top("module", weight=None) == [(str(program), 5)]
 
 
+def contained(folder, flags, steps):
+    """Runs the program in namespaces of its own, at a path that outside them is another program."""
+    decoy = shutil.copy(places(*flags, "-DPARSE=impostor"), folder / "app")
+    script = f"exec 3<{places(*flags)}; mount -t tmpfs none /tmp; mkdir -p {folder}; cat <&3 >{decoy}; "
+    script += f"chmod +x {decoy}; exec {decoy} {steps}"
+    return waiting(tool("unshare"), "--mount", "--pid", "--fork", "sh", "-ec", script)
+
+
 @BUILDS
 def test_another_mount_and_pid_namespace(tmp_path, flags):
     """Outside, the same path is another program; and the JIT's map is in a /tmp that we cannot see."""
-    decoy = shutil.copy(places(*flags, "-DPARSE=impostor"), tmp_path / "app")
-    script = f"exec 3<{places(*flags)}; mount -t tmpfs none /tmp; mkdir -p {tmp_path}; cat <&3 >{decoy}; "
-    script += f"chmod +x {decoy}; exec {decoy} 3 jit generated wait 5 parse 4 jit generated"
-    with waiting(tool("unshare"), "--mount", "--pid", "--fork", "sh", "-ec", script) as outer:
+    with contained(tmp_path, flags, "3 jit generated wait 5 parse 4 jit generated") as outer:
         outer.pid, own = int(Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text()), outer.pid
         assert [s.name for s in find_symbols("parse_h*", process_files(outer.pid))] == ["parse_header"]
         with pb.Profiler("page-faults", pb.Process(outer.pid), period=1, where=IN_ARENA) as profiler:
@@ -136,10 +141,7 @@ def test_another_mount_and_pid_namespace(tmp_path, flags):
 
 @BUILDS
 def test_a_loaded_file_of_a_container_that_still_runs(tmp_path, flags):
-    decoy = shutil.copy(places(*flags, "-DPARSE=impostor"), tmp_path / "app")
-    script = f"exec 3<{places(*flags)}; mount -t tmpfs none /tmp; mkdir -p {tmp_path}; cat <&3 >{decoy}; "
-    script += f"chmod +x {decoy}; exec {decoy} wait 5 parse 4 jit generated wait"
-    with waiting(tool("unshare"), "--mount", "--pid", "--fork", "sh", "-ec", script) as outer:
+    with contained(tmp_path, flags, "wait 5 parse 4 jit generated wait") as outer:
         pid = int(Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text())
         with pb.Profiler("page-faults", pb.Process(pid), period=1, where=IN_ARENA) as profiler:
             go_on(outer)
