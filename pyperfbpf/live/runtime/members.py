@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import struct
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from pyperfbpf._native import lib
 from pyperfbpf.bpf.iterators import iterate
 from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.bpf.raw import MMAPABLE, MapType, RawMap, run_program
-from pyperfbpf.live.system import probes
+from pyperfbpf.errors import Error
+from pyperfbpf.live.system import own_threads, probes
+from pyperfbpf.live.system.forks import here_only
 from pyperfbpf.perf.decode_sideband import text
 from pyperfbpf.perf.sideband import Comm
 
@@ -30,20 +33,22 @@ class Members:
         self.maps = {"members": stack.enter_context(closing(raw))}
         self.table = memoryview(raw.memory())
         stack.callback(delattr, self, "table")
-        self._follower = stack.enter_context(BpfObject(probes.OBJECTS / "follow.bpf.o", maps=self.maps))
-        run_program(self._follower.programs["ppb_note_namespace"].fileno())
-        for name in ("ppb_born", "ppb_executed"):
-            self._follower.programs[name].attach()
+        # Loading takes a while, so it goes on beside that of the dispatchers. It must end before anyone is admitted.
+        self._await_follower = own_threads.begin("ppb-members", partial(_load_follower, raw))
+        stack.callback(here_only(self._close))
 
     def admit_process(self, pid: int, *, children: bool) -> None:
         """With `children` it stays through an exec, and so do those that it forks. Without, an exec ends it."""
+        self._await_follower()
         lasting = lib.PPB_MEMBER_HEREDITARY if children else lib.PPB_MEMBER_UNTIL_EXEC
         self.table[pid] |= lib.PPB_MEMBER_PROCESS | lib.PPB_MEMBER_DESCRIBED | lasting
 
     def admit_at_exec(self, pid: int) -> None:
+        self._await_follower()
         self.table[pid] = lib.PPB_MEMBER_FROM_EXEC | lib.PPB_MEMBER_DESCRIBED | lib.PPB_MEMBER_HEREDITARY
 
     def admit_thread(self, pid: int, tid: int) -> None:
+        self._await_follower()
         self.table[pid] |= lib.PPB_MEMBER_DESCRIBED
         self.table[tid] |= lib.PPB_MEMBER_THREAD
 
@@ -52,6 +57,23 @@ class Members:
 
     def thread_names(self, pid: int) -> list[Comm]:
         """For thousands of threads, this is far quicker than a file in /proc for each."""
-        self._follower.globals["listed_pid"] = pid
-        listed = iterate(self._follower.programs["ppb_list_threads"].fileno())
+        follower = self._await_follower()
+        follower.globals["listed_pid"] = pid
+        listed = iterate(follower.programs["ppb_list_threads"].fileno())
         return [Comm(0, pid, tid, text(name)) for tid, name in _THREAD_NAME.iter_unpack(listed)]
+
+    def _close(self) -> None:
+        with suppress(Error):  # A follower that failed to load has closed itself.
+            self._await_follower().close()
+
+
+def _load_follower(table: RawMap) -> BpfObject:
+    with ExitStack() as on_failure:
+        follower = on_failure.enter_context(
+            BpfObject(probes.OBJECTS / "follow.bpf.o", maps={"members": table})
+        )
+        run_program(follower.programs["ppb_note_namespace"].fileno())
+        for name in ("ppb_born", "ppb_executed"):
+            follower.programs[name].attach()
+        on_failure.pop_all()
+    return follower

@@ -94,7 +94,7 @@ class _Entries(Hook):
             )
             return threading.get_native_id()
 
-        tid = own_threads.call_in_new("ppb-holder", hold_program)
+        tid = own_threads.begin("ppb-holder", hold_program)()
         # Until it has really gone, the kernel would think that this process was probed already.
         while os.path.exists(f"/proc/self/task/{tid}"):
             time.sleep(0.0002)

@@ -99,11 +99,19 @@ def start(name: str, run: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-def call_in_new(name: str, action: Callable[[], T]) -> T:
-    """Calls a function in a thread that then ends. This is for use inside `nursery()`."""
+def begin(name: str, action: Callable[[], T]) -> Callable[[], T]:
+    """Calls a function in a thread of its own. This is for use inside `nursery()`.
+
+    Calling the result waits until that thread has ended, and gives what the function returned or raised.
+    """
     result: Future[T] = Future()
-    join(start(name, lambda: _fulfil(result, action)))
-    return result.result()
+    thread = start(name, lambda: _fulfil(result, action))
+
+    def finish() -> T:
+        join(thread)
+        return result.result()
+
+    return finish
 
 
 def join(thread: threading.Thread) -> None:
