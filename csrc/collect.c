@@ -3,6 +3,7 @@
 
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <linux/perf_event.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,4 +72,16 @@ static int on_record(void *context, void *record, size_t size)
 struct ring_buffer *ppb_record_reader(int map_fd, struct ppb_pieces *into)
 {
     return ring_buffer__new(map_fd, on_record, into, NULL);
+}
+
+static enum bpf_perf_event_ret on_perf_record(void *context, int cpu, struct perf_event_header *header)
+{
+    if (header->type == PERF_RECORD_SAMPLE && append(context, cpu, header + 1, header->size - sizeof *header))
+        return LIBBPF_PERF_EVENT_ERROR;
+    return LIBBPF_PERF_EVENT_CONT;
+}
+
+struct perf_buffer *ppb_perf_reader(int map_fd, size_t pages, void *attr, struct ppb_pieces *into)
+{
+    return perf_buffer__new_raw(map_fd, pages, attr, on_perf_record, into, NULL);
 }

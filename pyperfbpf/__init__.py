@@ -25,6 +25,7 @@ from pyperfbpf.live.targets.process import Process, Thread
 from pyperfbpf.recording import Recording, load
 from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
+from pyperfbpf.symbolizer import Symbolizer
 
 __version__ = "0.1.0"
 
@@ -47,6 +48,7 @@ __all__ = [
     "Recording",
     "Samples",
     "Stats",
+    "Symbolizer",
     "System",
     "TargetError",
     "Thread",

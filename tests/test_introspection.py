@@ -11,13 +11,14 @@ import pyperfbpf as pb
 from pyperfbpf import build
 from pyperfbpf.bpf.globals import Globals
 from pyperfbpf.bpf.maps import Map
+from pyperfbpf.bpf.perf_buffer import PerfBuffer
 from pyperfbpf.bpf.programs import Link, Program
 from pyperfbpf.bpf.ring_buffer import RingBuffer
 from pyperfbpf.samples.columns import Branch
 from pyperfbpf.samples.rows import Row
 
 #: Users never import these, but the public API hands them out.
-HANDED_OUT = [Branch, Globals, Link, Map, Program, RingBuffer, Row]
+HANDED_OUT = [Branch, Globals, Link, Map, PerfBuffer, Program, RingBuffer, Row]
 PUBLIC = [*(getattr(pb, name) for name in pb.__all__), build.compile_bpf, *HANDED_OUT]
 
 

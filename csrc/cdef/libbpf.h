@@ -11,6 +11,7 @@ struct bpf_insn;
 struct btf;
 struct btf_type;
 struct ring_buffer;
+struct perf_buffer;
 
 /* Objects */
 struct bpf_object_open_opts { size_t sz; const char *object_name; ...; };
@@ -44,6 +45,11 @@ size_t bpf_program__insn_cnt(const struct bpf_program *program);
 struct bpf_link *bpf_program__attach(const struct bpf_program *program);
 struct bpf_link *bpf_program__attach_uprobe_opts(const struct bpf_program *program, int pid, const char *binary,
                                                  size_t offset, const struct bpf_uprobe_opts *opts);
+struct bpf_usdt_opts { size_t sz; uint64_t usdt_cookie; ...; };
+struct bpf_link *bpf_program__attach_usdt(const struct bpf_program *program, int pid, const char *binary,
+                                          const char *provider, const char *name, const struct bpf_usdt_opts *opts);
+bool bpf_program__autoload(const struct bpf_program *program);
+int bpf_program__set_autoload(struct bpf_program *program, bool autoload);
 int bpf_link__destroy(struct bpf_link *link);
 
 /* Maps as an object declares them */
@@ -61,6 +67,11 @@ int bpf_map__reuse_fd(struct bpf_map *map, int fd);
 int libbpf_num_possible_cpus(void);
 void ring_buffer__free(struct ring_buffer *ring);
 int ring_buffer__consume(struct ring_buffer *ring);
+void perf_buffer__free(struct perf_buffer *rings);
+int perf_buffer__consume(struct perf_buffer *rings);
+int perf_buffer__epoll_fd(const struct perf_buffer *rings);
+size_t perf_buffer__buffer_cnt(const struct perf_buffer *rings);
+int perf_buffer__buffer_fd(const struct perf_buffer *rings, size_t index);
 
 /* Types */
 struct btf *btf__new(const void *data, uint32_t size);

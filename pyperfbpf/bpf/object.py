@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from pyperfbpf.bpf.image import Source, read_image
 from pyperfbpf.bpf.maps import Map
 from pyperfbpf.bpf.messages import failure, libbpf_messages
 from pyperfbpf.bpf.names import Names, unknown
+from pyperfbpf.bpf.perf_buffer import PerfBuffer
 from pyperfbpf.bpf.programs import Program
 from pyperfbpf.bpf.raw import MapType, RawMap, kind_name, options
 from pyperfbpf.bpf.ring_buffer import RingBuffer
@@ -44,7 +45,9 @@ class BpfObject:
     """A compiled BPF object, loaded into the kernel until it is closed.
 
     `constants` sets `const volatile` variables by name. `maps` puts existing maps in the place of those
-    that the object declares. `programs`, `maps`, `globals` and `types` give its parts by name.
+    that the object declares. `programs` names those to load; by default that is all but those in SEC("?...").
+
+    The attributes `programs`, `maps`, `globals` and `types` give its parts by name.
     """
 
     @explains_shortage
@@ -53,6 +56,7 @@ class BpfObject:
         path_or_bytes: Source,
         constants: Mapping[str, object] | None = None,
         maps: Mapping[str, Map | RingBuffer | RawMap] | None = None,
+        programs: Iterable[str] | None = None,
     ) -> None:
         for name, given in (("constants", constants), ("maps", maps)):
             if not isinstance(given, Mapping | None):
@@ -63,6 +67,8 @@ class BpfObject:
         self._parts = ExitStack()
         try:
             with self._handle as pointer:
+                if programs is not None:
+                    self._choose(pointer, programs)
                 self._load(pointer, constants or {}, maps or {})
         except BaseException:
             self.close()
@@ -99,6 +105,19 @@ class BpfObject:
             raise failure(f"open {self._label}", code, warnings)
         return pointer
 
+    def _choose(self, pointer: Any, names: Iterable[str]) -> None:
+        if not isinstance(names, Iterable):
+            raise UsageError(f"`programs` is a list of names, not {type(names).__name__}.")
+        chosen = [names] if isinstance(names, str) else list(names)
+        known = {
+            Program(program, self).name: program for program in _each(lib.bpf_object__next_program, pointer)
+        }
+        for name in chosen:
+            if not isinstance(name, str) or name not in known:
+                raise unknown("program", name, self._label, known)
+        for name, program in known.items():
+            lib.bpf_program__set_autoload(program, name in chosen)
+
     def _load(self, pointer: Any, constants: Mapping[str, object], shared: Mapping[str, Any]) -> None:
         btf = lib.bpf_object__btf(pointer)
         self._btf = Btf(btf) if btf else None
@@ -112,7 +131,9 @@ class BpfObject:
         declared = dict(_declared_maps(pointer))
         # libbpf opens each map and program, and we open each map again. It also needs a few for a moment.
         maps = len(list(_each(lib.bpf_object__next_map, pointer)))
-        require_descriptors(2 * maps + len(list(_each(lib.bpf_object__next_program, pointer))) + 3)
+        require_descriptors(
+            2 * maps + sum(map(lib.bpf_program__autoload, _each(lib.bpf_object__next_program, pointer))) + 3
+        )
         _give_up_on_module_types(pointer)
         with libbpf_messages() as warnings:
             for name, replacement in shared.items():
@@ -123,7 +144,18 @@ class BpfObject:
 
         programs = [Program(program, self) for program in _each(lib.bpf_object__next_program, pointer)]
         self.programs: Mapping[str, Program] = self._names("program", {p.name: p for p in programs})
-        self.maps: Mapping[str, Any] = self._names("map", {n: self._map(n, m) for n, m in declared.items()})
+        self.maps: Mapping[str, Any] = self._names(
+            "map", {n: self._map(n, m, shared.get(n)) for n, m in declared.items()}
+        )
+        arrays = [
+            self.maps[name]
+            for name in self.maps
+            if name not in shared and isinstance(self.maps[name], PerfBuffer)
+        ]
+        # A record that is sent before its ring exists would vanish, without even being counted.
+        if arrays and any(program._sends_perf_records() for program in programs):
+            for array in arrays:
+                array.fileno()
         self.globals = self._globals(pointer, variables)
 
     def _share(self, name: str, replacement: object, declared: Mapping[str, _Declared]) -> None:
@@ -151,7 +183,9 @@ class BpfObject:
         self._parts.callback(raw.close)
         return raw
 
-    def _map(self, name: str, declared: _Declared) -> Map | RingBuffer:
+    def _map(self, name: str, declared: _Declared, shared: object) -> Map | RingBuffer:
+        if isinstance(shared, PerfBuffer):  # an array has one ring for each CPU, and so one reader
+            return shared
         raw = self._raw_map(declared.pointer, name)
         if raw.kind == MapType.RINGBUF:
             ring = RingBuffer(
@@ -173,7 +207,11 @@ class BpfObject:
                 return Array(unsigned(8), raw.value_size // 8)
             return untyped(raw.value_size)
 
-        return Map(raw, key, value, self)
+        if raw.kind != MapType.PERF_EVENT_ARRAY:
+            return Map(raw, key, value, self)
+        array = PerfBuffer(Map(raw, key, value, self))
+        self._parts.callback(array._close)
+        return array
 
     def _globals(self, pointer: Any, variables: Mapping[str, Variable]) -> Globals:
         sections = {}

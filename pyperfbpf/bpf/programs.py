@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
+import re
+import struct
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
@@ -16,6 +18,8 @@ from pyperfbpf.bpf.refusals import no_such_place
 from pyperfbpf.bpf.shapes import unsigned
 from pyperfbpf.errors import BpfError, PrivilegeError, TargetError, UsageError, printable
 from pyperfbpf.privileges import CAP_SYS_ADMIN, refusal_advice
+
+_CALL_HELPER, _OUTPUT_HELPERS = 0x85, (25, 111, 121)
 
 
 class Owner(Protocol):
@@ -67,7 +71,7 @@ class Program:
         with self._object._handle:
             fd: int = lib.bpf_program__fd(self._pointer)
         if fd < 0:
-            raise UsageError(f"{self._what} was not loaded. Take the `?` out of its SEC().")
+            raise UsageError(f"{self._what} was not loaded. Name it in BpfObject(..., programs=[...]).")
         return fd
 
     def attach(
@@ -81,7 +85,8 @@ class Program:
     ) -> Link:
         """Attaches where the section says; or a uprobe to `binary`, in one process or in all.
 
-        `offset` counts from the start of `function`, or of the file if there is none.
+        `offset` counts from the start of `function`, or of the file if there is none. For a program in
+        SEC("usdt"), `function` is the static probe, as "provider:name".
         """
         if self._is_perf_event:
             raise UsageError(
@@ -122,29 +127,47 @@ class Program:
             start = ffi.cast("char *", lib.bpf_program__insns(self._pointer))
             return bytes(ffi.unpack(start, 8 * lib.bpf_program__insn_cnt(self._pointer)))
 
+    def _sends_perf_records(self) -> bool:
+        """Says whether it was loaded, and calls bpf_perf_event_output or one of its twins for packets."""
+        calls = (
+            struct.iter_unpack("<H2xi", self._instructions())
+            if lib.bpf_program__autoload(self._pointer)
+            else ()
+        )
+        return any(opcode == _CALL_HELPER and helper in _OUTPUT_HELPERS for opcode, helper in calls)
+
     def _attach_uprobe(
         self, binary: str, function: str | None, offset: int, pid: int | None, cookie: int
     ) -> Link:
         kind = self.section.partition("/")[0].removesuffix(".s")
-        if kind not in ("uprobe", "uretprobe"):
+        if kind not in ("uprobe", "uretprobe", "usdt"):
             raise UsageError(
-                f'{self._what} is not in SEC("uprobe") or SEC("uretprobe"), so it takes no binary.'
+                f'{self._what} is not in SEC("uprobe"), SEC("uretprobe") or SEC("usdt"), so it takes no binary.'
             )
+        if kind == "usdt" and (offset or not re.fullmatch("[^:]+:[^:]+", function or "")):
+            raise UsageError('a static probe is named "provider:name", and takes no offset.')
         if function is None and not offset:
             raise UsageError("say where in the binary: give a function, or an offset in the file.")
         encode(unsigned(8), offset, "`offset`")
         encode(unsigned(8), cookie, "`cookie`")
         if pid is not None and not (isinstance(pid, int) and os.path.exists(f"/proc/{pid or 'self'}")):
             raise TargetError(f"there is no process {pid!r}. Leave pid out to probe every process.")
-        name = ffi.NULL if function is None else ffi.new("char[]", os.fsencode(function))
-        settings = options("bpf_uprobe_opts", bpf_cookie=cookie, retprobe=kind == "uretprobe", func_name=name)
         # libbpf searches PATH, or the library folders, for a name without a slash.
         path = os.fsencode(os.path.abspath(binary) if os.path.isfile(binary) else binary)
+        place, process = printable(f"to `{function or hex(offset)}` in {binary}"), -1 if pid is None else pid
+        if kind == "usdt":
+            probe, usdt = (
+                os.fsencode(function or "").split(b":"),
+                options("bpf_usdt_opts", usdt_cookie=cookie),
+            )
+            return self._link(
+                place, lambda: lib.bpf_program__attach_usdt(self._pointer, process, path, *probe, usdt)
+            )
+        name = ffi.NULL if function is None else ffi.new("char[]", os.fsencode(function))
+        settings = options("bpf_uprobe_opts", bpf_cookie=cookie, retprobe=kind == "uretprobe", func_name=name)
         return self._link(
-            printable(f"to `{function or hex(offset)}` in {binary}"),
-            lambda: lib.bpf_program__attach_uprobe_opts(
-                self._pointer, -1 if pid is None else pid, path, offset, settings
-            ),
+            place,
+            lambda: lib.bpf_program__attach_uprobe_opts(self._pointer, process, path, offset, settings),
         )
 
     def _link(self, place: str, attach: Callable[[], Any]) -> Link:
@@ -161,7 +184,7 @@ class Program:
             )
             advice = cure if os.geteuid() else refusal_advice("It needs CAP_SYS_ADMIN.", CAP_SYS_ADMIN)
             raise PrivilegeError(f"cannot {action}: not permitted. {advice}")
-        if code == errno.ENOENT and (error := no_such_place(action, self.section)):
+        if code in (errno.ENOENT, errno.ESRCH) and (error := no_such_place(action, self.section, warnings)):
             raise error
         if code == errno.EOPNOTSUPP and not warnings:
             raise UsageError(

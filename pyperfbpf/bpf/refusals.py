@@ -11,7 +11,7 @@ _TRACEPOINTS = ("tp", "tracepoint")
 _KPROBES = ("kprobe", "kretprobe", "ksyscall", "kretsyscall")
 
 
-def no_such_place(action: str, section: str) -> Error | None:
+def no_such_place(action: str, section: str, warnings: list[str]) -> Error | None:
     """Returns the error for a program in this section that could not be attached, if we know its kind."""
     kind, _, place = section.removeprefix("?").partition("/")
     place = printable(place)
@@ -28,4 +28,14 @@ def no_such_place(action: str, section: str) -> Error | None:
         )
     if kind in _KPROBES:
         return BpfError(f"cannot {action}: this kernel has no function `{place}`. See /proc/kallsyms.")
+    if kind == "usdt" and any("USDT support BPF maps" in warning for warning in warnings):
+        return BpfError(
+            f"cannot {action}: the object lacks libbpf's maps for static probes. Include <bpf/usdt.bpf.h>."
+        )
+    if kind == "usdt" and not any(
+        "failed to open" in warning or "resolve" in warning for warning in warnings
+    ):
+        return BpfError(
+            f"cannot {action}: the file has no such static probe. `readelf -n` lists those that it has."
+        )
     return None

@@ -32,6 +32,8 @@ class RingBuffer:
     `value_type`.
     """
 
+    _PADDING = 0  # how many bytes the kernel may add to a record
+
     def __init__(self, raw: RawMap, value: Callable[[], Shape] | None, owner: object) -> None:
         self._raw = raw
         self._find_value = value
@@ -78,7 +80,7 @@ class RingBuffer:
     def _typed(self, record: bytes) -> Any:
         if self.value_type is None:
             return record
-        if len(record) != (size := ctypes.sizeof(self.value_type)):
+        if not 0 <= len(record) - (size := ctypes.sizeof(self.value_type)) <= self._PADDING:
             raise UsageError(
                 f"{self._raw.what} holds a record of {len(record)} bytes, but {self.value_type.__name__} "
                 f"has {size}. Set its value_type to None to get bytes."
@@ -90,11 +92,15 @@ class RingBuffer:
             if self._reader is None:
                 self._reader = self._open_reader(fd)
             with self._reader as reader:
-                result = lib.ring_buffer__consume(reader)
-            self._taken.extend(record for _, record in take_pieces(self._pieces))
+                result = self._consume(reader)
         if result < 0 and result != -errno.EAGAIN:
             raise failure(f"read {self._raw.what}", -result)
         return bool(self._taken)
+
+    def _consume(self, reader: Any) -> int:
+        result: int = lib.ring_buffer__consume(reader)
+        self._taken.extend(record for _, record in take_pieces(self._pieces))
+        return result
 
     def _open_reader(self, fd: int) -> Handle[Any]:
         with libbpf_messages() as warnings:

@@ -1,4 +1,10 @@
-/* Passes the static probe test:passed once. Its note is written out, so that no sys/sdt.h is needed. */
+/* Passes the static probe test:passed once, with the argument 7. Its note is written out, so that no sys/sdt.h is needed. */
+#ifdef __x86_64__
+#define SEVEN "$7"
+#else
+#define SEVEN "7"
+#endif
+
 int main(void)
 {
 	__asm__ volatile("1: nop\n"
@@ -7,7 +13,7 @@ int main(void)
 			 ".4byte 8, 3f - 2f, 3\n"
 			 ".asciz \"stapsdt\"\n"
 			 "2: .8byte 1b, 0, 0\n" /* the place; no base, and no semaphore */
-			 ".asciz \"test\", \"passed\", \"\"\n"
+			 ".asciz \"test\", \"passed\", \"-4@" SEVEN "\"\n"
 			 "3: .balign 4\n"
 			 ".popsection");
 	return 0;
