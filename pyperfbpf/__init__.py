@@ -1,5 +1,6 @@
 """tcpdump for perf samples: say which ones you want, and the kernel drops the rest before they cost anything."""
 
+from pyperfbpf.analysis.samples import Samples
 from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.errors import (
     BpfError,
@@ -11,6 +12,7 @@ from pyperfbpf.errors import (
     TargetError,
     UnsupportedError,
 )
+from pyperfbpf.joining import concat
 from pyperfbpf.labels import label
 from pyperfbpf.live.features import features
 from pyperfbpf.live.gates.gate import Gate
@@ -23,7 +25,6 @@ from pyperfbpf.live.targets.machine import Cgroup, System
 from pyperfbpf.live.targets.named import Named
 from pyperfbpf.live.targets.process import Process, Thread
 from pyperfbpf.recording import Recording, load
-from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbolizer import Symbolizer
 
@@ -54,6 +55,7 @@ __all__ = [
     "Thread",
     "UnsupportedError",
     "Watchpoint",
+    "concat",
     "features",
     "label",
     "load",

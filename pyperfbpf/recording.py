@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import NamedTuple
 
+from pyperfbpf.analysis.samples import Samples
 from pyperfbpf.errors import UsageError
 from pyperfbpf.fields.store import Store
 from pyperfbpf.fields.table import find_field
+from pyperfbpf.formats.export import About, file_name
 from pyperfbpf.privileges import explains_shortage
-from pyperfbpf.samples.accounts import Accounts, narrowed, one_event, unknown_stats
-from pyperfbpf.samples.samples import Samples
-from pyperfbpf.samples.stats import Stats
+from pyperfbpf.samples.accounts import Accounts, one_event, unknown_stats
+from pyperfbpf.samples.stats import Stats, narrowed
 from pyperfbpf.symbols.history.history import History
+
+
+class Origin(NamedTuple):
+    """The Recording that others were selected from, as far as `concat` needs it to put them together again."""
+
+    token: bytes
+    stats: Stats
+    where: str | None
+    accounts: Accounts
 
 
 class Recording(Samples):
@@ -46,6 +57,7 @@ class Recording(Samples):
         self._where = where
         self._carried = carried
         self._accounts = accounts or {}
+        self._origin = Origin(os.urandom(16), stats, where, self._accounts)
 
     @property
     def events(self) -> tuple[str, ...]:
@@ -86,77 +98,39 @@ class Recording(Samples):
 
     def where(self, expr: str, params: Mapping[str, object] | None = None) -> Recording:
         """The samples for which a filter is true, as a Recording whose Stats count the others as filtered."""
+        self._require_samples()
+        chosen = super().where(expr, params)
+        chosen._where = _both(self._where, expr)
+        chosen._accounts = {n: a._replace(where=_both(a.where, expr)) for n, a in self._accounts.items()}
+        return chosen
+
+    def _with(self, store: Store, columns: Iterable[str]) -> Recording:
+        self._require_samples()
+        other = super()._with(store, columns)
+        other.stats = narrowed(self.stats, self.stats.delivered - len(self) + store.length)
+        return other
+
+    def _require_samples(self) -> None:
         if self.counts is not None:
-            raise UsageError("`count_by` gives counts, not samples. To filter them, use counts.where().")
-        store = super().where(expr, params)._store
-        return Recording(
-            store,
-            self.columns,
-            self._history,
-            stats=narrowed(self.stats, self.stats.delivered - len(self) + store.length),
-            returncode=self.returncode,
-            where=_both(self._where, expr),
-            carried=self._carried,
-            accounts={n: a._replace(where=_both(a.where, expr)) for n, a in self._accounts.items()},
-        )
-
-    def top(self, by: str, n: int | None = None, weight: str | None = "period") -> list[tuple[Any, int]]:
-        """`(key, total)` pairs, largest first, as for any Samples. With `count_by`, those of the counts."""
-        return super().top(by, n, weight) if self.counts is None else self.counts.top(by, n, weight)
-
-    @explains_shortage
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the format that the suffix names: .data (perf.data), .pb.gz, .folded, .html or .parquet.
-
-        Only .data can be loaded again. With `count_by` the counts are saved, to any format but .data.
-        An older file is replaced once the new one is whole.
-        """
-        from pyperfbpf.formats.export import PERF_DATA, check_suffix, export
-
-        path = _file_name(path)
-        if check_suffix(path) != PERF_DATA:
-            export(self if self.counts is None else self.counts, path, stats=self.stats, where=self._where)
-        elif self.counts is not None:
             raise UsageError(
-                "perf.data holds samples, and `count_by` gives counts. "
-                "Save them as .parquet, .html, .pb.gz or .folded."
+                "`count_by` gives counts, not samples. To filter or extend them, use counts.where() and the like."
             )
-        else:
-            self._save_perf_data(path)
 
-    def _save_perf_data(self, path: str | os.PathLike[str]) -> None:
-        from pyperfbpf.formats.perfdata.writer import Writer
+    def _contents(self) -> Samples:
+        return self if self.counts is None else self.counts
 
-        store, history = self._store, self._history
-        writer = Writer(
-            path,
-            store.events,
-            store.machine,
-            self.columns,
-            self._where,
-            whole=True,
-            carried=self._carried,
-            recorded=history.written,
-        )
-        try:
-            writer.write(store, history.records(), self.stats)
-            writer.close(self.stats, self.returncode, self._accounts)
-        finally:
-            writer.abandon()
+    def _about(self) -> About:
+        return About(self.stats, self._where, self.returncode, self._carried, self._accounts)
+
+    def _summary(self) -> list[str]:
+        counts = (f"{name} {count:,}" for name, count in asdict(self.stats).items() if count)
+        return ["; ".join(filter(None, [*super()._summary(), ", ".join(counts)]))]
 
 
 def _both(first: str | None, second: str) -> str:
     """Joins two filters. If the first has a comment, a line break must end that."""
     line_end = "\n" if first and "#" in first else ""
     return f"{first}{line_end}, {second}" if first else second
-
-
-def _file_name(path: object) -> str:
-    if not isinstance(path, str | bytes | os.PathLike):
-        raise UsageError(f"a file is named by a string or a path, not by {type(path).__name__}")
-    if "\0" in (name := os.fsdecode(path)):
-        raise UsageError("a file's name cannot hold a NUL byte")
-    return name
 
 
 @explains_shortage
@@ -167,7 +141,7 @@ def load(path: str | os.PathLike[str]) -> Recording:
     """
     from pyperfbpf.formats.perfdata.reader import read
 
-    _file_name(path)
+    file_name(path)
     file = read(path)
     return Recording(
         file.store,

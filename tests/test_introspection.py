@@ -9,6 +9,7 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf import build
+from pyperfbpf.analysis.diff import Change, Diff
 from pyperfbpf.bpf.globals import Globals
 from pyperfbpf.bpf.maps import Map
 from pyperfbpf.bpf.perf_buffer import PerfBuffer
@@ -18,7 +19,7 @@ from pyperfbpf.samples.columns import Branch
 from pyperfbpf.samples.rows import Row
 
 #: Users never import these, but the public API hands them out.
-HANDED_OUT = [Branch, Globals, Link, Map, PerfBuffer, Program, RingBuffer, Row]
+HANDED_OUT = [Branch, Change, Diff, Globals, Link, Map, PerfBuffer, Program, RingBuffer, Row]
 PUBLIC = [*(getattr(pb, name) for name in pb.__all__), build.compile_bpf, *HANDED_OUT]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO, TypeVar
@@ -90,6 +91,12 @@ def filter_text(where: Sequence[str], where_file: BinaryIO | None) -> str | None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{name} is not UTF-8 text (see line {line}). Save it as UTF-8.") from error
+
+
+def check_not_read(output: str, inputs: Sequence[str]) -> None:
+    for file in inputs:
+        if os.path.exists(output) and os.path.exists(file) and os.path.samefile(file, output):
+            raise UsageError(f"-o would replace {printable(file)}, which is being read. Choose another name.")
 
 
 def at_most_one(given: Mapping[str, object]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from pyperfbpf.cli.tables import PERCENTILES, Row, Table
+from pyperfbpf.cli.tables import PERCENTILES, Row, Tally
 from pyperfbpf.cli.terminal import headed, plural
 from pyperfbpf.errors import printable
 from pyperfbpf.fields.table import find_field
@@ -21,7 +21,7 @@ _BAR = 30
 _LOG2 = re.compile(r"log2\s*\(([^()]*)\)", re.IGNORECASE)
 
 
-def print_tables(tables: Sequence[Table], *, counted: bool, more: str) -> None:
+def print_tables(tables: Sequence[Tally], *, counted: bool, more: str) -> None:
     """`more` says how to see the rows that were left out."""
     for number, table in enumerate(tables):
         weighted = (
@@ -37,7 +37,7 @@ def print_tables(tables: Sequence[Table], *, counted: bool, more: str) -> None:
         click.echo("\n".join(lines))
 
 
-def _symbols(table: Table) -> str:
+def _symbols(table: Tally) -> str:
     rows = [
         (f"{row['share']:.2%}", f"{row['total_share']:.2%}", f"{row['samples']:,}", row["module"], row["key"])
         for row in table.rows
@@ -45,7 +45,7 @@ def _symbols(table: Table) -> str:
     return headed([("self", "total", "samples", "module", table.by[0].lower()), *rows], ">>><<")
 
 
-def _keys(table: Table, counted: bool) -> str:
+def _keys(table: Tally, counted: bool) -> str:
     rows = table.rows
     numeric = [any(type(_values(table, row)[at]) is int for row in rows) for at in range(len(table.by))]
     if any(n and (counted or not find_field(key)) for key, n in zip(table.by, numeric, strict=True)):
@@ -68,7 +68,7 @@ def _keys(table: Table, counted: bool) -> str:
     return headed([heading, *lines], sides)
 
 
-def _as_histogram(table: Table) -> list[Row]:
+def _as_histogram(table: Tally) -> list[Row]:
     """In order of key. Empty buckets between powers of two are shown, since they are part of the shape."""
     rows = list(table.rows)
     if len(table.by) == 1 and _LOG2.fullmatch(table.by[0]) and not table.omitted:
@@ -76,11 +76,12 @@ def _as_histogram(table: Table) -> list[Row]:
         empty = set(range(min(present), max(present))) - present
         rows += ({"key": key, "samples": 0, "period": 0, "share": 0} for key in empty)
     return sorted(
-        rows, key=lambda row: [(0, v) if isinstance(v, int) else (1, v or "~") for v in _values(table, row)]
+        rows,
+        key=lambda row: [(0, v) if isinstance(v, int) else (1, str(v or "~")) for v in _values(table, row)],
     )
 
 
-def _values(table: Table, row: Row) -> list[Any]:
+def _values(table: Tally, row: Row) -> list[Any]:
     return row["key"] if isinstance(row["key"], list) else [row["key"]] * len(table.by)
 
 

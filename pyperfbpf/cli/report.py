@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import asdict
 from typing import BinaryIO
 
 import click
 
-from pyperfbpf.cli.options import filter_options, filter_text
+from pyperfbpf.cli.options import check_not_read, filter_options, filter_text
 from pyperfbpf.cli.render import ROWS, print_tables
 from pyperfbpf.cli.tables import tabulate
 from pyperfbpf.cli.terminal import account, plural, print_json, say
-from pyperfbpf.errors import UsageError, printable
+from pyperfbpf.errors import printable
 from pyperfbpf.filters.lists import split_list
 from pyperfbpf.formats.atomic import check_writable
 from pyperfbpf.formats.export import check_suffix
+from pyperfbpf.joining import concat
 from pyperfbpf.recording import load
 
 _MOST_SHOWN = 400  # characters of a filter
 
 
 @click.command()
-@click.argument("file", default="perf.data")
+@click.argument("files", nargs=-1, metavar="[FILE]...")
 @filter_options
 @click.option(
     "--by",
@@ -39,7 +39,7 @@ _MOST_SHOWN = 400  # characters of a filter
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the Stats and all rows as one JSON object.")
 def report(
-    file: str,
+    files: tuple[str, ...],
     where: tuple[str, ...],
     where_file: BinaryIO | None,
     by: tuple[str, ...],
@@ -48,17 +48,17 @@ def report(
     output: str | None,
     as_json: bool,
 ) -> None:
-    """Add up, filter or convert a perf.data.
+    """Add up, filter or convert a perf.data, or several as one.
 
     FILE may be ours or perf's, and `-` is standard input. Shares are weighted by period.
     """
+    files = files or ("perf.data",)
     text, keys = filter_text(where, where_file), split_list(by)
     if output is not None:
         check_suffix(output)
         check_writable(output)
-        if os.path.exists(output) and os.path.exists(file) and os.path.samefile(file, output):
-            raise UsageError(f"-o would replace {printable(file)}, which is being read. Choose another name.")
-    recording = load(file)
+        check_not_read(output, files)
+    recording = concat(map(load, files)) if len(files) > 1 else load(files[0])
     if text is not None:
         recording = recording.where(text)
     if output is not None:

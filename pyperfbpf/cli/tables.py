@@ -10,12 +10,13 @@ import numpy as np
 
 from pyperfbpf.fields.store import Array
 from pyperfbpf.formats.calls import call_paths, own_weights, total_weights
-from pyperfbpf.formats.keys import are_counts, combine, count_keys, totals, value_name
+from pyperfbpf.formats.keys import are_counts, count_keys, totals, value_name
 from pyperfbpf.formats.profile import by_event, frame_name, summarise, weigh
 from pyperfbpf.samples.columns import Column
 from pyperfbpf.samples.offline import refusal
-from pyperfbpf.samples.ranking import NAMES, OVERFLOW, group, group_by_name
-from pyperfbpf.samples.samples import Samples
+from pyperfbpf.samples.ranking import OVERFLOW, combine, group
+from pyperfbpf.samples.table import Table
+from pyperfbpf.samples.totals import top
 from pyperfbpf.symbols.stacks.python import python_alone
 
 PERCENTILES = (50, 90, 99)
@@ -24,7 +25,7 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Table:
+class Tally:
     """One table of a report, as --json prints it. Rows come largest first, and `omitted` counts those left
     out.
     """
@@ -37,7 +38,7 @@ class Table:
     omitted: int
 
 
-def tabulate(samples: Samples, by: Sequence[str], most: int | None, *, children: bool = False) -> list[Table]:
+def tabulate(samples: Table, by: Sequence[str], most: int | None, *, children: bool = False) -> list[Tally]:
     """Tables for each event: by the keys given, or else by those that suit its samples."""
     tables = []
     for event, part in by_event(samples):
@@ -46,27 +47,28 @@ def tabulate(samples: Samples, by: Sequence[str], most: int | None, *, children:
             if [key.lower() for key in keys] == ["symbol"]:
                 rows, size = _by_symbol(part, most, children)
             elif [key.lower() for key in keys] == ["function"]:
-                functions = Samples(python_alone(part._store), part.columns, part._history)
+                functions = Table(python_alone(part._store), part.columns, part._history)
                 rows, size = _by_symbol(functions, most, children)
             else:
                 rows, size = _by_keys(part, keys, most)
             tables.append(
-                Table(event.name, keys, int(counts.sum()), int(weights.sum()), rows, size - len(rows))
+                Tally(event.name, keys, int(counts.sum()), int(weights.sum()), rows, size - len(rows))
             )
     return tables
 
 
-def _usual_keys(samples: Samples) -> list[list[str]]:
+def _usual_keys(samples: Table) -> list[list[str]]:
     if are_counts(samples):
         keys = [key for key in count_keys(samples) if key != "stack"]
         return [*([keys] if keys else []), *([["symbol"]] if "stack" in samples.columns else [])]
     has_levels = not refusal(samples._store, "mem_lvl") and any(
-        value_name("mem_lvl", level) not in ("na", None) for level, _ in samples.top("mem_lvl", weight=None)
+        value_name("mem_lvl", level) not in ("na", None)
+        for level, _ in top(samples, "mem_lvl", None, None, False)
     )
     return [["mem_lvl"], ["symbol"]] if has_levels else [["symbol"]]
 
 
-def _by_symbol(samples: Samples, most: int | None, children: bool) -> tuple[list[Row], int]:
+def _by_symbol(samples: Table, most: int | None, children: bool) -> tuple[list[Row], int]:
     profile = summarise(samples, lines=False)
     calls, whole = call_paths(profile), int(profile.weights.sum()) or 1
     counts, own = (own_weights(calls, values) for values in (profile.counts, profile.weights))
@@ -87,14 +89,14 @@ def _by_symbol(samples: Samples, most: int | None, children: bool) -> tuple[list
     return rows, len(order)
 
 
-def _by_keys(samples: Samples, keys: Sequence[str], most: int | None) -> tuple[list[Row], int]:
+def _by_keys(samples: Table, keys: Sequence[str], most: int | None) -> tuple[list[Row], int]:
     grouped = [_group(samples, key) for key in keys]
     overflow = samples._store.flat("overflow") if are_counts(samples) else np.zeros(len(samples), np.bool_)
     ids, members = combine((*(index for _, index in grouped), overflow), len(samples))
     counts, weights = (totals(ids, values, len(members)) for values in weigh(samples))
     order, whole = np.argsort(~weights, kind="stable")[:most], int(weights.sum()) or 1
     columns = [
-        [_plain(key, value) for value in values[index[members[order]]].tolist()]
+        [plain(key, value) for value in values[index[members[order]]].tolist()]
         for key, (values, index) in zip(keys, grouped, strict=True)
     ]
     rows = [
@@ -112,9 +114,7 @@ def _by_keys(samples: Samples, keys: Sequence[str], most: int | None) -> tuple[l
     return rows, len(members)
 
 
-def _group(samples: Samples, key: str) -> tuple[Array, Array]:
-    if key.lower() in NAMES:
-        return group_by_name(samples._store, samples._history, key.lower())
+def _group(samples: Table, key: str) -> tuple[Array, Array]:
     values, index = group(samples._column(key, expression=True))
     if key.lower() == "stack":  # stacks that differ only in their addresses are one row
         texts = [";".join(map(frame_name, reversed(stack or ()))) for stack in values]
@@ -123,7 +123,7 @@ def _group(samples: Samples, key: str) -> tuple[Array, Array]:
     return values, index
 
 
-def _plain(key: str, value: object) -> object:
+def plain(key: str, value: object) -> object:
     """Converts a key's value into something that JSON can hold."""
     return value.hex() if isinstance(value, bytes) else value_name(key, value) or value
 

@@ -37,6 +37,17 @@ class Ragged:
     def __getitem__(self, rows: Array | slice) -> Ragged:
         return Ragged(self.data, self.starts[rows], self.lengths[rows])
 
+    def compact(self) -> Ragged:
+        """Returns the same rows without the data of any others, which a selection goes on sharing."""
+        if 2 * self.lengths.sum() >= len(self.data):
+            return self
+        starts = np.cumsum(self.lengths) - self.lengths
+        places = np.repeat(self.starts - starts, self.lengths)
+        return Ragged(self.data[places + np.arange(len(places))], starts, self.lengths)
+
+    def __reduce__(self) -> tuple[type[Ragged], tuple[Array, ...]]:
+        return Ragged, tuple(vars(self.compact()).values())
+
 
 @dataclass(frozen=True)
 class EventInfo:
@@ -95,6 +106,9 @@ class Store:
     absent: Mapping[str, Mask] = field(default_factory=dict)
     incidental: frozenset[str] = frozenset()
     texts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: Only while a profile is written: the name of its weight, and the columns that are its labels.
+    weight: str | None = None
+    labels: tuple[str, ...] | None = None
 
     @property
     def counted(self) -> bool:
@@ -102,6 +116,18 @@ class Store:
         samples.
         """
         return "overflow" in self.arrays
+
+    def is_blank(self, name: str) -> bool:
+        """Says whether a user's column was given no value at all, so that it may as well hold strings as numbers.
+
+        Such a column is stored as signed numbers.
+        """
+        array, absent = self.arrays[name], self.absent.get(name, np.False_)
+        return (
+            isinstance(array, np.ndarray)
+            and array.dtype == np.int64
+            and (not self.length or bool(absent.all()))
+        )
 
     def flat(self, name: str) -> Array:
         return cast(Array, self.arrays[name])
@@ -197,6 +223,7 @@ def _join(parts: Sequence[Any]) -> Array | Ragged:
     if not isinstance(parts[0], Ragged):
         joined: Array = np.concatenate(parts)
         return joined
+    parts = [part.compact() for part in parts]
     bases = np.cumsum([0, *(len(part.data) for part in parts[:-1])])
     return Ragged(
         np.concatenate([part.data for part in parts]),

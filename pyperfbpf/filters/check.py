@@ -75,9 +75,12 @@ class _Checker:
         self._members = Members(self._values)
 
     def value(self, node: Syntax) -> Value:
-        return self._values.lower(node)
+        reals = self._values.reals
+        return reals.lower(node) if reals.involves(node) else self._values.lower(node)
 
     def condition(self, node: Syntax) -> Condition:
+        if self._values.reals.involves(node):
+            return tree.Compare("!=", self.value(node), tree.Real(0.0))
         if column := self._values.recorded.find(node):
             return tree.Compare("!=", tree.Read(column), Const(0))
         if isinstance(node, syntax.Logic):
@@ -96,10 +99,14 @@ class _Checker:
     def _link(self, left: Syntax, operator: Token, right: Syntax) -> Condition:
         """Lowers one comparison of a chain such as `a < b < c`."""
         op = operator.kind
+        for side in (left, right):
+            if blank := self._values.scope.blank.get(self._values.name(side)):
+                return tree.Compare("==", tree.Read(blank), Const(0))  # unknown, whatever it is compared with
         if op == "has":
             return self._members.has(left, right)
         if op in ("in", "not in"):
-            inside = self._members.within(left, right)
+            reals = self._values.reals
+            inside = (reals if reals.involves(left) else self._members).within(left, right)
             return inside if op == "in" else build.negate(inside)
         for subject, other in ((left, right), (right, left)):
             name = self._values.name(subject)

@@ -53,9 +53,12 @@ def matches(condition: tree.Condition, store: Store, history: History) -> Array:
 
 
 def compute(value: tree.Value, store: Store, history: History) -> Numbers:
-    values, missing = np.empty(store.length, np.uint64), None
+    values: Array = np.empty(store.length, np.uint64)
+    missing = None
     for rows, chunk in _chunks(value, store, history):
-        values[rows], unknown = chunk.value(value)
+        found, unknown = chunk.value(value)
+        values = values.view(found.dtype)  # which is that of floats, if the expression has any
+        values[rows] = found
         if unknown is not None:
             missing = np.zeros(store.length, np.bool_) if missing is None else missing
             missing[rows] = unknown
@@ -98,6 +101,8 @@ class _Chunk:
     def value(self, node: tree.Value) -> Numbers:
         if isinstance(node, tree.Const):
             return Numbers(np.array([node.value], np.uint64), None)
+        if isinstance(node, tree.Real):
+            return Numbers(np.array([node.value]), None)
         if isinstance(node, tree.Read):
             return self._read(node.name)
         if isinstance(node, tree.Binary):
@@ -110,6 +115,8 @@ class _Chunk:
             values, short = ragged.load(self._store.ragged("raw"), offset, node.size)
             return Numbers(values.astype(np.uint64, copy=False), either(short, unknown))
         values, unknown = self.value(node.value)
+        if isinstance(node, tree.ToReal):
+            return Numbers((values.view(np.int64) if node.signed else values).astype(np.float64), unknown)
         if isinstance(node, tree.Log2):
             return Numbers(_log2(values), either(unknown, values == 0))
         spare = 64 - node.bits
@@ -118,7 +125,7 @@ class _Chunk:
     def condition(self, node: tree.Condition) -> Verdict:
         if isinstance(node, tree.Compare):
             left, right = self.value(node.left), self.value(node.right)
-            kind = np.int64 if node.signed else np.uint64
+            kind = np.int64 if node.signed else left.values.dtype
             true = _COMPARISONS[node.op](left.values.view(kind), right.values.view(kind))
             return Verdict.unless(true, either(left.unknown, right.unknown))
         if isinstance(node, tree.Member):
@@ -162,14 +169,24 @@ class _Chunk:
             if name == "event" and name not in self._store.arrays:
                 return self.value(tree.Const(0))
             values, missing = read_field(self._store, name)
-            self._fields[name] = Numbers(values.astype(np.uint64, copy=False), missing)
+            self._fields[name] = Numbers(
+                values if values.dtype.kind == "f" else values.astype(np.uint64, copy=False), missing
+            )
         return self._fields[name]
 
     def _binary(self, node: tree.Binary) -> Numbers:
         left, right = self.value(node.left), self.value(node.right)
         operand, unknown = right.values, either(left.unknown, right.unknown)
+        if operand.dtype.kind == "f":
+            with np.errstate(all="ignore"):
+                result = (operator.truediv if node.op == "/" else OPERATORS[node.op])(left.values, operand)
+            return Numbers(result, either(unknown, np.isnan(result) | ((operand == 0) & (node.op == "/"))))
         if node.op in ("/", "%") and not (isinstance(node.right, tree.Const) and node.right.value):
             operand, unknown = np.maximum(operand, np.uint64(1)), either(unknown, operand == 0)
+        if node.signed:
+            with np.errstate(over="ignore"):
+                result = OPERATORS[node.op](left.values.view(np.int64), operand.view(np.int64))
+            return Numbers(result.view(np.uint64), unknown)
         # In numpy, as in the kernel's filter, a shift by 64 or more gives 0.
         return Numbers(OPERATORS[node.op](left.values, operand), unknown)
 

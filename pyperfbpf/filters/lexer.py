@@ -32,6 +32,7 @@ _DURATION = re.compile(r"([0-9](?:_?[0-9]){0,19}(?:\.[0-9]{1,20})?) ?([nu\u00b5\
 _NANOSECONDS = {"n": 1, "m": 10**6, "": 10**9} | dict.fromkeys("u\u00b5\u03bc", 10**3)
 _PATH = re.compile(r"(?:(?!&&|\|\|)[^\s,'\"$(#])(?:(?!&&|\|\|)[^\s,])*")
 _WORD = re.compile(r"([\w.]+)(?![\w./@:-])")
+_OPENING = re.compile(r"\s*\(")
 _UNITS = {None: 0, "kib": 10, "mib": 20, "gib": 30}
 _KEYWORDS = frozenset({"and", "or", "not", "in", "has"})
 _SYNONYMS = {"&&": "and", "||": "or", "!": "not"}
@@ -79,6 +80,12 @@ def tokenize(text: str) -> list[Token]:
         at = tokens[-1].span.end
     end = tokens[-1].span.end if tokens else 0
     return [*tokens, Token("end", "", Span(end, end))]
+
+
+def bare_names(text: str) -> set[str]:
+    """Returns the names in a filter that are not those of functions. The checker reports any mistake later."""
+    names = (m for m in _TOKEN.finditer(text[:MAX_TEXT]) if m.lastgroup == "name")
+    return {name[0].lower() for name in names if not _OPENING.match(text, name.end())}
 
 
 def number_of(token: Token) -> int:

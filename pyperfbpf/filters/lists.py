@@ -8,6 +8,12 @@ from collections.abc import Iterable
 from pyperfbpf.errors import UsageError
 
 
+def split_name(text: str) -> tuple[str | None, str]:
+    """Splits `size = arg0` into a column's name and its expression. Most texts have no name."""
+    named = re.fullmatch(r"([^=!<>'\"]*)=(?![=<>])(.*)", text, re.DOTALL)
+    return (named[1].strip(), named[2].strip()) if named else (None, text)
+
+
 def split_list(texts: Iterable[str]) -> list[str]:
     """The items of `A,B` lists. A comma inside brackets or quotes belongs to its expression."""
     items: list[str] = []

@@ -41,6 +41,10 @@ class Params:
             raise Fault(param.span, problem, "Ranges, sets and buffers go on the right of `in`.")
         return single
 
+    def real(self, param: Param) -> float | None:
+        value = self._value(param)
+        return float(value) if isinstance(value, int | float | np.integer | np.floating) else None
+
     def members(self, param: Param, addresses: bool) -> Iterator[int | str | range]:
         """Yields what a parameter stands for on the right of `in`. Ranges have a step of 1.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from pyperfbpf.errors import suggest
 from pyperfbpf.filters import syntax
 from pyperfbpf.filters.lexer import Token, number_of, tokenize
@@ -91,6 +93,8 @@ class _Parser:
 
     def _operand(self, loosest: int) -> Syntax:
         token = self.next
+        if token.kind == "number" and re.fullmatch(r"[0-9]+\.[0-9]+", token.text):
+            return syntax.Fraction(token.span, float(token.text), self._take())
         if token.kind == "number":
             return syntax.Number(token.span, number_of(self._take()))
         if token.kind == "string":

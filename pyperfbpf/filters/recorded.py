@@ -46,6 +46,8 @@ class Recorded:
                 own = field.name if (field := find_field(name, self._arch)) else name
             case syntax.Number(value=own) | syntax.String(text=own) | syntax.Param(name=own):
                 pass
+            case syntax.Fraction():
+                own = node.value
             case syntax.Chain():
                 own = tuple(operator.kind for operator in node.operators)
         return type(node).__name__, own, len(syntax.children(node))

@@ -15,7 +15,7 @@ from pyperfbpf.fields.table import REGISTERS, STATES, spellings
 from pyperfbpf.filters.labels import label_field
 from pyperfbpf.filters.source import Fault, Span, quoted, shortened
 from pyperfbpf.filters.syntax import Name, String, Syntax
-from pyperfbpf.filters.tree import Named
+from pyperfbpf.filters.tree import Named, Value
 
 _SPACES: tuple[Literal["raw", "mem"], ...] = ("raw", "mem")
 LOADS = {f"{space}.u{bits}": (space, bits // 8) for space in _SPACES for bits in (8, 16, 32, 64)}
@@ -64,8 +64,14 @@ class Scope:
     texts: Mapping[str, Sequence[str]] = field(default_factory=dict)
     #: Live only: the arguments of a tracepoint.
     arguments: Mapping[str, Argument] = field(default_factory=dict)
+    #: Live only: the expressions that `fields` has given a name, by that name in lower case.
+    named: Mapping[str, Value] = field(default_factory=dict)
     #: The names, in lower case, of the columns and arguments that hold signed numbers.
     signed: Collection[str] = ()
+    #: Offline only: the columns that have no value at all, by their names in lower case.
+    blank: Mapping[str, str] = field(default_factory=dict)
+    #: Offline only: the columns of floats.
+    reals: Sequence[str] = ()
     #: Offline only: the ids of all the cgroups that have had the same path as this one.
     namesakes: Callable[[int], Sequence[int]] = lambda cgroup: (cgroup,)
 

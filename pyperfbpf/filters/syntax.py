@@ -24,6 +24,14 @@ class Number(Syntax):
 
 
 @dataclass(slots=True)
+class Fraction(Syntax):
+    """A number with a decimal point, which only a column of floats can be compared with."""
+
+    value: float
+    token: Token
+
+
+@dataclass(slots=True)
 class String(Syntax):
     """Text in quotes."""
 

@@ -42,6 +42,8 @@ class Binary:
     op: Literal["|", "^", "&", "<<", ">>", "+", "-", "*", "/", "%"]
     left: Value
     right: Value
+    #: Only on recordings: `/`, `%` and `>>` take their operands as signed, and round down as Python does.
+    signed: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,21 @@ class Truth:
     """A condition as a number: 1, 0 or unknown."""
 
     condition: Condition
+
+
+@dataclass(frozen=True)
+class Real:
+    """A float. Floats exist only on recordings, where a Binary or a Compare has two of them or none."""
+
+    value: float
+
+
+@dataclass(frozen=True)
+class ToReal:
+    """A whole number as a float."""
+
+    value: Value
+    signed: bool
 
 
 @dataclass(frozen=True)
@@ -159,7 +176,7 @@ class Or:
     terms: tuple[Condition, ...]
 
 
-Value = Const | Read | Load | Binary | Log2 | Extend | Truth
+Value = Const | Read | Load | Binary | Log2 | Extend | Truth | Real | ToReal
 Region = Ranges | Symbols | Mappings
 Named = Symbols | Mappings | PythonCodes
 Condition = Compare | Member | Has | HasPython | CommIn | Not | And | Or

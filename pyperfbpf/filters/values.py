@@ -8,7 +8,9 @@ from typing import Any
 from pyperfbpf.fields.data_src import CONSTANTS, LEVEL_NA, VALUES
 from pyperfbpf.fields.table import find_field
 from pyperfbpf.filters import arguments, build, syntax, tree
+from pyperfbpf.filters.lexer import number_of
 from pyperfbpf.filters.params import Params
+from pyperfbpf.filters.reals import Reals
 from pyperfbpf.filters.recorded import Recorded
 from pyperfbpf.filters.scope import FUNCTIONS, LOADS, Scope, holds_text, misused, require
 from pyperfbpf.filters.source import Fault, Span
@@ -29,6 +31,7 @@ class Values:
         self.scope = scope
         self.params = params
         self.recorded = Recorded(scope, params)
+        self.reals = Reals({name.lower(): name for name in scope.reals}, params, self.lower)
         self._condition = condition
         self._lowered: dict[int, Value] = {}
 
@@ -39,6 +42,8 @@ class Values:
         return self._lowered[id(node)]
 
     def compare(self, op: Any, left: Syntax, right: Syntax) -> Condition:
+        if self.reals.involves(left) or self.reals.involves(right):
+            return tree.Compare(op, self.reals.lower(left), self.reals.lower(right))
         signed, ordered = is_signed(left) or is_signed(right), op not in ("==", "!=")
         sides = []
         for side, other in ((left, right), (right, left)):
@@ -84,6 +89,11 @@ class Values:
             raise Fault(span, "a negative number is compared with an unsigned value", cure)
 
     def _lower(self, node: Syntax) -> Value:
+        if isinstance(node, syntax.Fraction):
+            number_of(node.token)  # which refuses it
+        if isinstance(node, syntax.Name) and self.reals.involves(node):
+            cure = "Use + - * / % and comparisons, or add a column of whole numbers with with_columns()."
+            raise Fault(node.span, f"`{node.name}` holds floats, where a whole number should be", cure)
         if column := self.recorded.find(node):
             return tree.Read(column)
         if isinstance(node, syntax.Number):
@@ -111,6 +121,8 @@ class Values:
         if field and field.numeric and not holds_text(self.scope, field.name):
             require(self.scope, field.name, node.span)
             return tree.Read(field.name)
+        if node.name in self.scope.named:
+            return self.scope.named[node.name]
         if argument := self.scope.arguments.get(node.name):
             return arguments.number(node.name, argument, node.span)
         if node.name in CONSTANTS:
@@ -135,6 +147,12 @@ class Values:
         for operator, operand in zip(node.operators, node.operands[1:], strict=True):
             signed |= is_signed(operand)
             if signed and operator.kind in ("/", "%", ">>"):
+                # The kernel cannot divide signed numbers, but a recording's signed columns never get there.
+                if self.scope.events and any(
+                    isinstance(n, syntax.Name) and n.signed for n in syntax.walk(node)
+                ):
+                    result = tree.Binary(operator.kind, result, self.lower(operand), signed=True)  # type: ignore[arg-type]
+                    continue
                 problem = f"`{operator.kind}` is unsigned, so it would go wrong on a negative number"
                 raise Fault(operator.span, problem, "Leave out signed(), or apply it to the result.")
             result = build.binary(operator.kind, result, self.lower(operand))

@@ -11,11 +11,11 @@ from pyperfbpf.fields.ragged import flatten, slices
 from pyperfbpf.fields.store import Ragged
 from pyperfbpf.formats.calls import call_paths
 from pyperfbpf.formats.profile import Profile, by_event, summarise
-from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
+from pyperfbpf.samples.table import Table
 
 
-def write(file: BinaryIO, samples: Samples, stats: Stats, where: str | None) -> None:
+def write(file: BinaryIO, samples: Table, stats: Stats, where: str | None) -> None:
     events = by_event(samples)
     for event, part in events:
         prefix = _escape(printable(event.name)) + b";" if len(events) > 1 else b""

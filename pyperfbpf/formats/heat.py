@@ -8,7 +8,7 @@ import numpy as np
 
 from pyperfbpf.fields.store import Array
 from pyperfbpf.formats.keys import are_counts
-from pyperfbpf.samples.samples import Samples
+from pyperfbpf.samples.table import Table
 
 _ROWS, _COLUMNS = 100, 160
 
@@ -24,7 +24,7 @@ class Heat(NamedTuple):
     counts: Array
 
 
-def heat_map(samples: Samples) -> Heat | None:
+def heat_map(samples: Table) -> Heat | None:
     """An address space is nearly all holes, so only the blocks that have samples get a row."""
     if are_counts(samples) or not {"addr", "time"} <= samples._store.arrays.keys():
         return None

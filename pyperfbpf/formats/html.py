@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.resources import files
 from string import Template
 from typing import Any, BinaryIO
@@ -17,14 +17,14 @@ from pyperfbpf.fields.store import EventInfo
 from pyperfbpf.formats.calls import call_paths, call_tree, own_weights, total_weights
 from pyperfbpf.formats.heat import heat_map
 from pyperfbpf.formats.profile import by_event, summarise, unit
-from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
+from pyperfbpf.samples.table import Table
 
 MOST_NODES = 200_000  # which keeps the page to a few megabytes
 _TOP_FUNCTIONS = 1000  # listed even if the graph has no room for them
 
 
-def write(file: BinaryIO, samples: Samples, stats: Stats, where: str | None) -> None:
+def write(file: BinaryIO, samples: Table, stats: Stats, where: str | None) -> None:
     machine = samples._store.machine
     data = {
         "machine": [printable(fact) for fact in (machine.host, machine.arch, machine.release) if fact],
@@ -32,6 +32,10 @@ def write(file: BinaryIO, samples: Samples, stats: Stats, where: str | None) -> 
         "stats": asdict(stats),
         "profiles": [_describe(event, part) for event, part in by_event(samples)],
     }
+    _write_page(file, data)
+
+
+def _write_page(file: BinaryIO, data: dict[str, Any]) -> None:
     page, style, script = (
         (files("pyperfbpf.formats") / "page" / f"page.{kind}").read_text("utf-8")
         for kind in ("html", "css", "js")
@@ -46,7 +50,7 @@ def write(file: BinaryIO, samples: Samples, stats: Stats, where: str | None) -> 
     file.write(text.encode())
 
 
-def _describe(event: EventInfo, samples: Samples) -> dict[str, Any]:
+def _describe(event: EventInfo, samples: Table) -> dict[str, Any]:
     profile = summarise(samples, lines=True)
     calls = call_paths(profile)
     tree = call_tree(calls, profile.weights, MOST_NODES)
@@ -83,3 +87,10 @@ def _describe(event: EventInfo, samples: Samples) -> dict[str, Any]:
             "counts": heat.counts.tolist(),
         },
     }
+
+
+def write_diff(file: BinaryIO, old: Table, new: Table) -> None:
+    """Writes the old profile and the new one on one page. Each side has the samples of one event."""
+    sides = (("old", *by_event(old)[0]), ("new", *by_event(new)[0]))
+    profiles = [_describe(replace(event, name=f"{side}: {event.name}"), part) for side, event, part in sides]
+    _write_page(file, {"machine": [], "where": None, "stats": {}, "profiles": profiles})

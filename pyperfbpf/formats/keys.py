@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,39 +10,19 @@ from pyperfbpf.errors import printable
 from pyperfbpf.fields.data_src import VALUES
 from pyperfbpf.fields.store import Array
 from pyperfbpf.fields.table import find_field
-from pyperfbpf.samples.samples import Samples
+from pyperfbpf.samples.table import Table
 
 MISSING = "[missing]"
 
 _ADDRESS = re.compile(r"\W*(\w*\.)?(\w*addr|r?ip|br_target|txn)\b|\W*reg\.|data_src$", re.IGNORECASE)
 
 
-def are_counts(samples: Samples) -> bool:
+def are_counts(samples: Table) -> bool:
     return samples._store.counted
 
 
-def count_keys(counts: Samples) -> list[str]:
+def count_keys(counts: Table) -> list[str]:
     return [name for name in counts.columns if name not in ("count", "period", "overflow")]
-
-
-def combine(indices: Iterable[Array], length: int) -> tuple[Array, Array]:
-    """Groups rows by several keys at once, each given as an array of small indices.
-
-    Returns the number of each row's group, and the position of one row from each group.
-    """
-    ids: Array = np.zeros(length, np.int64)
-    size = min(length, 1)
-    for index in indices:
-        width = int(index.max(initial=0)) + 1
-        ids = ids * width + index
-        if size * width <= 4 * length:  # few enough to number without sorting
-            ids = (np.cumsum(np.bincount(ids) > 0) - 1)[ids]
-        else:
-            ids = np.unique(ids, return_inverse=True)[1]
-        size = int(ids.max(initial=-1)) + 1
-    members = np.empty(size, np.intp)
-    members[ids] = np.arange(length)
-    return ids, members
 
 
 def totals(ids: Array, values: Array, size: int) -> Array:

@@ -10,11 +10,12 @@ import numpy as np
 
 from pyperfbpf.errors import printable
 from pyperfbpf.fields.store import Array, EventInfo, Mask, Ragged
-from pyperfbpf.formats.keys import are_counts, combine, count_keys, totals, value_text
+from pyperfbpf.formats.keys import are_counts, count_keys, totals, value_text
+from pyperfbpf.formats.weights import WEIGHT
 from pyperfbpf.perf.attr import Attr, Type
 from pyperfbpf.samples.offline import refusal
-from pyperfbpf.samples.ranking import OVERFLOW, group, symbol_or_module
-from pyperfbpf.samples.samples import Samples
+from pyperfbpf.samples.ranking import OVERFLOW, combine, group, symbol_or_module
+from pyperfbpf.samples.table import Table
 from pyperfbpf.symbols.stacks.resolve import Frame, resolve_stacks
 
 Labels = tuple[tuple[str, str], ...]
@@ -36,7 +37,7 @@ class Profile:
     weights: Array
 
 
-def by_event(samples: Samples) -> list[tuple[EventInfo, Samples]]:
+def by_event(samples: Table) -> list[tuple[EventInfo, Table]]:
     """Splits samples by event, since the periods of different events cannot be added up.
 
     Events without samples are left out, unless there are no samples at all.
@@ -51,30 +52,34 @@ def by_event(samples: Samples) -> list[tuple[EventInfo, Samples]]:
     return [
         (
             store.events[numbers[0]],
-            Samples(store.take(np.flatnonzero(np.isin(index, numbers))), samples.columns, samples._history),
+            samples._take(np.flatnonzero(np.isin(index, numbers))),
         )
         for numbers in same.values()
     ]
 
 
-def unit(event: EventInfo, samples: Samples) -> str:
+def unit(event: EventInfo, samples: Table) -> str:
     """Names the unit of the weights that `weigh` returns."""
+    if samples._store.weight is not None:
+        return samples._store.weight
     if not _has_periods(samples):
         return "samples"
     attr = Attr.unpack(event.attr)
     return "nanoseconds" if attr.type == Type.SOFTWARE and attr.config in _CLOCKS else "events"
 
 
-def weigh(samples: Samples) -> tuple[Array, Array]:
+def weigh(samples: Table) -> tuple[Array, Array]:
     """Returns, for each row, how many samples it is and how many events those stand for."""
     store = samples._store
     counts = store.flat("count") if are_counts(samples) else np.ones(store.length, np.uint64)
+    if store.weight is not None:
+        return counts, store.flat(WEIGHT)
     return counts, store.flat("period") if _has_periods(samples) else counts
 
 
-def summarise(samples: Samples, *, lines: bool, columns: Sequence[str] = ()) -> Profile:
+def summarise(samples: Table, *, lines: bool, columns: Sequence[str] = ()) -> Profile:
     """Adds up the samples of one event. With `lines`, frames have files and lines, and inlined functions
-    appear. Samples are told apart by the `columns` too, which label those that have a value.
+    appear. Table are told apart by the `columns` too, which label those that have a value.
     """
     resolved = resolve_stacks(samples._store, samples._history, lines=lines, merged=True)
     labels, label_ids = _label(samples, columns)
@@ -101,18 +106,18 @@ def frame_name(frame: Frame) -> str:
     return printable(symbol_or_module(frame))
 
 
-def _has_periods(samples: Samples) -> bool:
+def _has_periods(samples: Table) -> bool:
     store = samples._store
     return "period" in store.arrays and not np.any(store.absent.get("period", False))
 
 
-def _label(samples: Samples, columns: Sequence[str]) -> tuple[list[Labels], Array]:
+def _label(samples: Table, columns: Sequence[str]) -> tuple[list[Labels], Array]:
     counted = are_counts(samples)
     if counted:
         names = [name for name in count_keys(samples) if name != "stack"]
     else:
         names = [] if refusal(samples._store, "comm") else ["comm"]
-        names += (name for name in columns if name not in names)
+    names += (name for name in columns if name not in names)
     grouped = [group(samples._column(name)) for name in names]
     overflow = samples._store.flat("overflow") if counted else np.zeros(len(samples), np.bool_)
     ids, members = combine((*(index for _, index in grouped), overflow), len(samples))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyperfbpf.analysis.samples import Samples
 from pyperfbpf.bpf.programs import Program
 from pyperfbpf.errors import Error, UsageError, notice
 from pyperfbpf.fields.store import Store
@@ -32,7 +33,6 @@ from pyperfbpf.live.windows import Windows
 from pyperfbpf.privileges import explains_shortage, require_descriptors
 from pyperfbpf.recording import Recording
 from pyperfbpf.samples.accounts import Accounts, no_such_event, shared_filter, shares_since, total
-from pyperfbpf.samples.samples import Samples
 from pyperfbpf.samples.stats import Stats
 
 # A wait is made of slices this long. Between two, we pin the files that the target has mapped.
@@ -52,7 +52,8 @@ class Profiler:
 
     period, frequency   one sample every so many events, or so many a second (999 by default)
     where, params       the filter, and values for its $names
-    fields              columns beyond ip, pid, tid, time, cpu and period: fields or expressions
+    fields              columns beyond ip, pid, tid, time, cpu and period: fields or expressions, or a dict
+                        that names them, such as {"page": "addr >> 12"}
     stacks              True for whole stacks; "fp" to follow frame pointers; "dwarf" to unwind a copy later;
                         "python" for Python's frames, or "mixed" for those among the native ones
     gate                sample only while this Gate is open
@@ -76,11 +77,11 @@ class Profiler:
         frequency: int | None = None,
         where: str | None = None,
         params: Mapping[str, object] | None = None,
-        fields: Iterable[str] | None = None,
+        fields: Iterable[str | Mapping[str, str]] | None = None,
         stacks: bool | str = False,
         gate: Gate | None = None,
         program: Program | None = None,
-        count_by: Iterable[str] | None = None,
+        count_by: Iterable[str | Mapping[str, str]] | None = None,
         signal: int | str | None = None,
         limit: int | None = None,
         output: str | os.PathLike[str] | None = None,
@@ -365,11 +366,11 @@ def record(
     frequency: int | None = None,
     where: str | None = None,
     params: Mapping[str, object] | None = None,
-    fields: Iterable[str] | None = None,
+    fields: Iterable[str | Mapping[str, str]] | None = None,
     stacks: bool | str = False,
     gate: Gate | None = None,
     program: Program | None = None,
-    count_by: Iterable[str] | None = None,
+    count_by: Iterable[str | Mapping[str, str]] | None = None,
     signal: int | str | None = None,
     limit: int | None = None,
     output: str | os.PathLike[str] | None = None,

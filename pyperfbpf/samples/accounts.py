@@ -60,18 +60,6 @@ def shared_filter(filters: Iterable[str | None]) -> str | None:
     return distinct.pop() if len(distinct) == 1 else None
 
 
-def narrowed(stats: Stats, samples: int) -> Stats:
-    """The Stats when only so many of the delivered samples are left. The others count as filtered."""
-    dropped = stats.delivered - samples
-    return replace(
-        stats,
-        kept=None if stats.kept is None else stats.kept - dropped,
-        filtered=None if stats.filtered is None else stats.filtered + dropped,
-        delivered=samples,
-        undecided=None if dropped else stats.undecided,
-    )
-
-
 def unknown_stats(whole: Stats, samples: int) -> Stats:
     """One event's part of Stats that were not kept for each. Only a count of 0 is known to hold for every part."""
     counts: dict[str, Any] = {name: 0 if count == 0 else None for name, count in asdict(whole).items()}

@@ -14,7 +14,7 @@ from pyperfbpf.fields.read import absent
 from pyperfbpf.fields.store import Array, Mask, Ragged
 from pyperfbpf.fields.table import FIELDS
 from pyperfbpf.samples.offline import refusal
-from pyperfbpf.samples.ranking import group, group_by_name
+from pyperfbpf.samples.ranking import group
 from pyperfbpf.samples.table import Table
 from pyperfbpf.symbols.stacks.resolve import Stacks, resolve_stacks
 
@@ -33,8 +33,8 @@ def require_pyarrow() -> Any:
     return pyarrow
 
 
-def to_arrow(table: Table) -> Any:
-    return require_pyarrow().Table.from_batches(list(batches(table, table.names)))
+def to_arrow(table: Table, names: Iterable[str]) -> Any:
+    return require_pyarrow().Table.from_batches(list(batches(table, names)))
 
 
 def batches(table: Table, names: Iterable[str]) -> Iterator[Any]:
@@ -45,11 +45,11 @@ def batches(table: Table, names: Iterable[str]) -> Iterator[Any]:
     """
     converter = _Converter(table)
     sources = {printable(name): converter.source(name) for name in names}
-    stacks = map(table.store.arrays.get, ("callchain", "python_stack"))
-    frames = table.store.length + sum(int(rows.lengths.sum()) for rows in stacks if isinstance(rows, Ragged))
-    step = max(_BATCH_FRAMES * table.store.length // max(frames, 1), 1)
-    for start in range(0, max(table.store.length, 1), step):
-        rows = slice(start, min(start + step, table.store.length))
+    stacks = map(table._store.arrays.get, ("callchain", "python_stack"))
+    frames = table._store.length + sum(int(rows.lengths.sum()) for rows in stacks if isinstance(rows, Ragged))
+    step = max(_BATCH_FRAMES * table._store.length // max(frames, 1), 1)
+    for start in range(0, max(table._store.length, 1), step):
+        rows = slice(start, min(start + step, table._store.length))
         yield converter.pa.record_batch([source(rows) for source in sources.values()], list(sources))
 
 
@@ -58,23 +58,18 @@ class _Converter:
 
     def __init__(self, table: Table) -> None:
         self.pa = require_pyarrow()
-        self._table, self._store = table, table.store
+        self._table, self._store = table, table._store
 
     def source(self, name: str) -> Source:
         pa, store = self.pa, self._store
-        if name == "host":
-            return self._chosen(self._texts([store.machine.host]), np.zeros(store.length, np.intp))
-        if name in ("symbol", "module"):
-            keys, index = group_by_name(store, self._table.history, name)
-            return self._chosen(self._texts(keys), index)
         if name == "truncated":
             return self._chosen(pa.array(self._stacks.truncated), self._stacks.ids)
         if name == "stack":
             return self._stack()
-        if name in FIELDS and name not in self._table.names and refusal(store, name):
+        if name in FIELDS and name not in self._table.columns and refusal(store, name):
             kind = pa.string() if name == "comm" else pa.from_numpy_dtype(np.dtype(FIELDS[name].dtype))
             return lambda rows: pa.nulls(rows.stop - rows.start, kind)
-        column = self._table.column(name)
+        column = self._table._column(name, expression=True)
         if name == "event" or column.texts is not None or column.values.dtype.kind == "U":
             keys, index = group(column)
             return self._chosen(self._texts(keys.tolist()), index)
@@ -91,7 +86,7 @@ class _Converter:
 
     @cached_property
     def _stacks(self) -> Stacks:
-        return resolve_stacks(self._store, self._table.history)
+        return resolve_stacks(self._store, self._table._history)
 
     def _stack(self) -> Source:
         pa, resolved = self.pa, self._stacks

@@ -13,11 +13,10 @@ from pyperfbpf.fields.ragged import flatten
 from pyperfbpf.fields.read import absent, read_field
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.fields.table import find_field
-from pyperfbpf.filters.check import check_value
-from pyperfbpf.filters.evaluate import compute, read_comm
+from pyperfbpf.filters.evaluate import read_comm
 from pyperfbpf.filters.parser import parse
 from pyperfbpf.filters.syntax import is_signed, mark_signed
-from pyperfbpf.samples.offline import scope_of, signed_columns
+from pyperfbpf.samples.offline import signed_columns
 from pyperfbpf.symbols.history.history import History
 from pyperfbpf.symbols.stacks.resolve import TRUNCATED, resolve_stacks
 
@@ -52,16 +51,13 @@ class Branch(NamedTuple):
     cycles: int | None
 
 
-def read_column(store: Store, history: History, names: Sequence[str], name: str) -> Column:
-    """Reads a recorded field, "event", a count or an expression.
-
-    An expression that the kernel evaluated while recording is read back. Any other is computed now.
-    """
+def read_column(store: Store, history: History, name: str) -> Column:
+    """Reads a field, "event", or any other column that is stored."""
     if name in store.texts:
         return Column(store.flat(name), store.absent.get(name), _objects(store.texts[name]))
     field = find_field(name, store.machine.arch)
     if field is None:
-        return _other(store, history, names, name)
+        return _other(store, name)
     if field.name == "comm":
         comms, missing = read_comm(store, history)
         return Column(_decode(comms), missing)
@@ -78,22 +74,42 @@ def read_column(store: Store, history: History, names: Sequence[str], name: str)
     return Column(*read_field(store, field.name))
 
 
-def _other(store: Store, history: History, names: Sequence[str], name: str) -> Column:
+def _other(store: Store, name: str) -> Column:
     if name == "event":
         events = _objects(event.name for event in store.events)
         return Column(
             events[store.flat(name) if name in store.arrays else np.zeros(store.length, np.intp)], None
         )
-    if name in store.arrays:
-        values, missing = read_field(store, name)
-    else:
-        values, missing = compute(
-            check_value(name, None, scope_of(store, history, names)).tree, store, history
-        )
-    return Column(
-        values.view(np.int64) if is_signed(mark_signed(parse(name), signed_columns(store))) else values,
-        missing,
+    values, missing = read_field(store, name)
+    return Column(as_written(values, name, store), missing)
+
+
+def as_written(values: Array, text: str, store: Store) -> Array:
+    """Expressions are evaluated as unsigned numbers. This gives a signed one its sign."""
+    return (
+        values.view(np.int64)
+        if values.dtype == np.uint64 and is_signed(mark_signed(parse(text), signed_columns(store)))
+        else values
     )
+
+
+def gather(length: int, parts: Sequence[tuple[Array | slice, Column]]) -> Column:
+    """Makes one column from parts that each cover some of its rows."""
+    if len(parts) == 1:
+        return parts[0][1]
+    first, numbers = parts[0][1], dict[str, int]()
+    values = np.empty(length, first.values.dtype)
+    missing = None if all(part.missing is None for _, part in parts) else np.zeros(length, np.bool_)
+    for rows, part in parts:
+        if part.texts is None:
+            values[rows] = part.values
+        else:
+            values[rows] = np.array([numbers.setdefault(text, len(numbers)) for text in part.texts])[
+                part.values
+            ]
+        if missing is not None and part.missing is not None:
+            missing[rows] = part.missing
+    return Column(values, missing, None if first.texts is None else _objects(numbers))
 
 
 def _objects(items: Iterable[Any]) -> Array:

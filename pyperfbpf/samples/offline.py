@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
-from pyperfbpf.errors import TargetError, UnknownName, printable, suggest
+from pyperfbpf.errors import Error, TargetError, UnknownName, printable, suggest
 from pyperfbpf.fields.read import is_recorded
-from pyperfbpf.fields.store import Store
+from pyperfbpf.fields.store import Ragged, Store
 from pyperfbpf.fields.table import HOOKS_GIVE, OF_HOOKS, fields_of, find_field
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.labels import label_field
@@ -21,8 +22,12 @@ from pyperfbpf.filters.source import shortened
 from pyperfbpf.perf.attr import Attr, Type
 from pyperfbpf.perf.cgroups import cgroup_folder
 from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.history.joined import runs_of
 from pyperfbpf.symbols.search.regions import check_mappings, check_symbols
 
+T = TypeVar("T")
+
+_NO_CGROUP = 2**64 - 2
 _FOUND_FROM = {"comm": {"pid", "tid"}, "stack": {"user_regs", "user_stack"}}
 _PERF_OPTIONS = {
     "addr": "-d",
@@ -51,14 +56,16 @@ def scope_of(store: Store, history: History, names: Iterable[str], *, buffers: b
     return Scope(
         arch=store.machine.arch,
         refusal=partial(refusal, store),
-        cgroup_id=partial(_cgroup_id, store, history),
+        cgroup_id=partial(_in_any_run, _cgroup_id, store, history),
         own_memory=buffers and _has_this_process(store),
-        region=partial(_check_region, store, history),
+        region=partial(_in_any_run, _check_region, store, history),
         value_bits=_value_bits(store),
         events=[event.name for event in store.events],
         columns=[name for name in names if _is_plain_column(store, name)],
         texts=store.texts,
         signed=signed_columns(store),
+        blank={name.lower(): name for name in store.arrays if store.is_blank(name)},
+        reals=[name for name, a in store.arrays.items() if not isinstance(a, Ragged) and a.dtype.kind == "f"],
         namesakes=partial(_namesakes, history),
     )
 
@@ -67,6 +74,28 @@ def signed_columns(store: Store) -> set[str]:
     return {
         name.lower() for name, a in store.arrays.items() if isinstance(a, np.ndarray) and a.dtype.kind == "i"
     }
+
+
+def scope_in_run(scope: Scope, store: Store, run: History) -> Scope:
+    """Returns the scope for one run of a joined recording, which need not know all the names that the whole does."""
+
+    def cgroup_id(path: str) -> int:
+        with suppress(UnknownName):
+            return _cgroup_id(store, run, path)
+        return _NO_CGROUP
+
+    return replace(scope, cgroup_id=cgroup_id, namesakes=partial(_namesakes, run), region=lambda region: None)
+
+
+def _in_any_run(
+    look_up: Callable[[Store, History, Any], T], store: Store, history: History, name: object
+) -> T:
+    """A name is known to a joined recording if any of its runs knows it."""
+    *others, last = runs_of(history)
+    for run in others:
+        with suppress(Error):
+            return look_up(replace(store, machine=run.machine), run, name)
+    return look_up(replace(store, machine=last.machine) if others else store, last, name)
 
 
 def _is_plain_column(store: Store, name: str) -> bool:

@@ -46,6 +46,28 @@ def add_up(parts: Sequence[Stats]) -> Stats:
     return Stats(**totals)
 
 
+def only_delivered(samples: int) -> Stats:
+    """The account of samples of which nothing is known but that they are here, such as one batch."""
+    unknown: dict[str, Any] = {field.name: None for field in fields(Stats)}
+    return Stats(**unknown | {"delivered": samples})
+
+
+def narrowed(stats: Stats, samples: int) -> Stats:
+    """The account when only so many of the delivered samples are left. The others count as filtered.
+
+    A selection can also take rows more than once. If it ends up with more, those count as seen.
+    """
+    more = samples - stats.delivered
+    return replace(
+        stats,
+        seen=None if stats.seen is None else stats.seen + max(more, 0),
+        kept=None if stats.kept is None else stats.kept + more,
+        filtered=None if stats.filtered is None else stats.filtered + max(-more, 0),
+        delivered=samples,
+        undecided=None if more else stats.undecided,
+    )
+
+
 def share_since(before: Stats, now: Stats, samples: int) -> Stats:
     """What a run has added between two accounts, as the Stats of a part of it that holds `samples` samples.
 

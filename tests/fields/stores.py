@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from pyperfbpf.analysis.samples import Samples
 from pyperfbpf.fields.store import BRANCH, EventInfo, Machine, Ragged, Store
 from pyperfbpf.fields.table import find_field
-from pyperfbpf.samples.samples import Samples
 from pyperfbpf.symbols.history.history import History
 
 CYCLES = EventInfo("cycles", b"")

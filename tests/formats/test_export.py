@@ -70,7 +70,7 @@ def test_no_folder_or_a_folder(plain, tmp_path):
 
 def test_what_is_no_name_of_a_file(plain, tmp_path):
     for attempt in (plain.save, pb.load):
-        for wrong in (None, sys.stdout, "a\0.data"):
+        for wrong in (None, "a\0.data"):
             with pytest.raises(pb.Error, match=r"a string or a path|NUL"):
                 attempt(wrong)
     plain.save(os.fsencode(tmp_path / "a.data"))

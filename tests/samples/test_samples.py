@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf.analysis.samples import Samples
 from pyperfbpf.errors import FilterError, Notice, UnknownName, UsageError
 from pyperfbpf.fields.store import concatenate
-from pyperfbpf.samples.samples import Samples
 from tests.fields.stores import CYCLES, FAULTS, samples_of
 from tests.release.contents import FILES
 
@@ -60,8 +60,8 @@ def test_unknown_columns(samples):
         samples["adr"]
     with pytest.raises(KeyError, match=r'fields=\["weight"\]'):
         samples["weight"]
-    with pytest.raises(UsageError, match="where"):
-        samples[0]
+    with pytest.raises(UsageError, match="by its name"):
+        samples[0.5]
 
 
 def test_rows(samples):

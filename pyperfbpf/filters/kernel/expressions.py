@@ -83,6 +83,7 @@ class Expressions:
             asm.compute("<<", R0, 64 - node.bits)
             asm.compute("s>>", R0, 64 - node.bits)
         else:
+            assert isinstance(node, tree.Truth)  # floats exist only on recordings
             self._truth(node.condition, unknown)
 
     def _chain(self, node: tree.And | tree.Or, exits: Exits) -> None:

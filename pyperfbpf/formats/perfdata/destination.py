@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 from contextlib import suppress
 
@@ -72,4 +73,26 @@ class Destination:
     def explain(self, error: OSError) -> Error:
         if error.errno in (errno.ESPIPE, errno.ENXIO):
             error = OSError(error.errno, "a perf.data cannot go to a pipe or a terminal")
+        return write_error(self.name, error)
+
+
+class InMemory:
+    """Stands in for a Destination, when the file is wanted as bytes."""
+
+    name, published, closed = "the file in memory", False, False
+
+    def __init__(self, file: io.BytesIO) -> None:
+        self._file, self.truncate = file, file.truncate
+
+    def write(self, data: bytes | memoryview, offset: int) -> None:
+        self._file.seek(offset)
+        self._file.write(data)
+
+    def publish(self) -> None:
+        self.published = True
+
+    def close(self) -> None:
+        self.closed = True
+
+    def explain(self, error: OSError) -> Error:
         return write_error(self.name, error)

@@ -16,6 +16,7 @@ from pyperfbpf.errors import FormatError, notice, printable
 from pyperfbpf.fields.arguments import PREFIX
 from pyperfbpf.fields.store import Store
 from pyperfbpf.fields.table import fields_of
+from pyperfbpf.formats.perfdata import runs
 from pyperfbpf.formats.perfdata.contents import SMALLEST_ATTR, Contents
 from pyperfbpf.formats.perfdata.events import check_count
 from pyperfbpf.formats.perfdata.extension import Outcome, read_extension
@@ -30,6 +31,7 @@ from pyperfbpf.samples.accounts import Accounts
 from pyperfbpf.samples.offline import refusal
 from pyperfbpf.samples.stats import Stats
 from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.history.joined import RUN
 
 _FIRST_COLUMNS = ("ip", "pid", "tid", "time", "cpu", "period", "event")
 
@@ -185,6 +187,12 @@ class _Reader:
         history.add(decode_codes(contents.notes))
         history.add(contents.sideband if "time" in store.arrays else _after_their_forks(contents.sideband))
         history.add_build_ids(contents.features.build_ids)
+        if ours and (notes := contents.notes[runs.NOTE]):
+            history = runs.unflattened(notes[-1], contents.sideband, decode_codes(contents.notes), store)
+        elif RUN in store.arrays:
+            raise FormatError(
+                "it was joined from several runs, and ends before the note that tells them apart"
+            )
         outcome = self._outcome or Outcome(contents.stats(store.length))
         stats = outcome.stats
         if self._outcome and self._cut:

@@ -7,6 +7,7 @@ Only the table must follow the data, so only it moves as the data grows.
 
 from __future__ import annotations
 
+import io
 import os
 import struct
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ from pyperfbpf.errors import Error, UsageError, printable
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import EventInfo, Machine, Store
 from pyperfbpf.formats.perfdata import extension, features
-from pyperfbpf.formats.perfdata.destination import Destination
+from pyperfbpf.formats.perfdata.destination import Destination, InMemory
 from pyperfbpf.formats.perfdata.events import UPDATE_NAME
 from pyperfbpf.formats.perfdata.extension import Description, Outcome
 from pyperfbpf.formats.perfdata.header import FILE_HEADER, MAGIC, SECTION, Section
@@ -56,7 +57,7 @@ class Writer:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | io.BytesIO,
         event: EventInfo | Sequence[EventInfo],
         machine: Machine,
         columns: Sequence[str],
@@ -74,7 +75,11 @@ class Writer:
         self._outcome = Outcome(_NOTHING_YET)
         self._samples = 0
         self._begun = self._failed = False
-        self._file = Destination(path, keep_old=keep_old, hidden=whole)
+        self._file = (
+            InMemory(path)
+            if isinstance(path, io.BytesIO)
+            else Destination(path, keep_old=keep_old, hidden=whole)
+        )
         try:
             with self._writing():
                 basics = {
@@ -85,7 +90,7 @@ class Writer:
             self.abandon()
             raise
 
-    def write(self, store: Store, sideband: Sequence[Sideband], stats: Stats) -> None:
+    def write(self, store: Store, sideband: Sequence[Sideband], stats: Stats, notes: bytes = b"") -> None:
         """The first store decides the file's arrays and events: only by then has a watchpoint an address."""
         with self._writing():
             if not self._begun:
@@ -99,7 +104,7 @@ class Writer:
             exits = [r for r in sideband if untimed and isinstance(r, Exit)]
             first = (r for r in sideband if not (untimed and isinstance(r, Exit)))
             records = b"".join(encode_sideband(r, attr, 1) for r in first if not isinstance(r, PythonCode))
-            records += encode_codes([r for r in sideband if isinstance(r, PythonCode)])
+            records += notes + encode_codes([r for r in sideband if isinstance(r, PythonCode)])
             left = store.length
             for batch in _batches(store):
                 left -= batch.length

@@ -40,7 +40,7 @@ class Event:
         frequency: int | None = None,
         where: str | None = None,
         params: Mapping[str, object] | None = None,
-        fields: Iterable[str] | None = None,
+        fields: Iterable[str | Mapping[str, str]] | None = None,
         stacks: bool | str | None = None,
     ) -> None:
         if not isinstance(event, str | Watchpoint | Call):

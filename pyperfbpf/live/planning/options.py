@@ -135,17 +135,27 @@ def _positive(name: str, value: object, most: int = (1 << 63) - 1) -> int | None
     return operator.index(value)
 
 
-def _texts(name: str, value: Iterable[str] | None) -> tuple[str, ...]:
-    """One string is a list with commas, as on the command line."""
+def _texts(name: str, value: Any) -> tuple[str, ...]:
+    """One string is a list with commas, as on the command line. A dict becomes texts such as `size = arg0`."""
+    if isinstance(value, Mapping):
+        value = [value]
     if isinstance(value, str):
         value = split_list([value])
     elif isinstance(value, np.ndarray):
         value = np.atleast_1d(value).tolist()
     items = [value] if not isinstance(value, Iterable | None) else list(() if value is None else value)
+    texts = []
     for item in items:
-        if not isinstance(item, str):
-            raise UsageError(f"{name} is a list of strings, such as ['addr'], but has {item!r:.60}.")
-    return tuple(dict.fromkeys(items))
+        if isinstance(item, Mapping) and all(isinstance(text, str) for pair in item.items() for text in pair):
+            texts += [f"{column} = {expression}" for column, expression in item.items()]
+        elif isinstance(item, str):
+            texts.append(item)
+        else:
+            raise UsageError(
+                f"{name} is a list of strings, such as ['addr'], or a dict such as {{'page': 'addr >> 12'}}; "
+                f"but it has {item!r:.60}."
+            )
+    return tuple(dict.fromkeys(texts))
 
 
 def _stacks(value: object) -> Stacks:

@@ -17,6 +17,9 @@ from pyperfbpf.filters.kernel.python import check_pattern
 from pyperfbpf.filters.kernel.regions import check_mapping
 from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges, locate
 from pyperfbpf.filters.labels import label_field
+from pyperfbpf.filters.lists import split_name
+from pyperfbpf.filters.parser import parse
+from pyperfbpf.filters.syntax import is_signed, mark_signed
 from pyperfbpf.filters.tree import Condition
 from pyperfbpf.live.planning.options import Options
 from pyperfbpf.live.sources.source import PREPARED, Source
@@ -24,6 +27,7 @@ from pyperfbpf.live.system import probes
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.perf.cgroups import sampled_cgroup
 from pyperfbpf.perf.events import traps_after_store
+from pyperfbpf.samples.given import check_name
 
 DEFAULT_COLUMNS = ("ip", "pid", "tid", "time", "cpu", "period")
 
@@ -46,6 +50,8 @@ class Request:
     #: By name: a field's value is None, and an expression's is its tree.
     columns: Mapping[str, tree.Value | None]
     keys: Mapping[str, tree.Value | None]
+    #: The named expressions that are signed. Any other column's sign can be told from its name.
+    signed: frozenset[str] = frozenset()
 
 
 def mapping_globs(roots: Iterable[tree.Node | None]) -> frozenset[str]:
@@ -60,6 +66,8 @@ class Checker:
     def __init__(self, source: Source, subject: Subject) -> None:
         self.source, self._subject = source, subject
         self.symbols: dict[tree.Symbols, SymbolRanges] = {}
+        self._named: dict[str, tree.Value] = {}
+        self._signed: set[str] = set()
 
     def request(self, options: Options) -> Request:
         self._check_options(options)
@@ -69,12 +77,15 @@ class Checker:
             *options.fields,
             *(["stack"] if options.stacks else []),
         ]
+        for text in dict.fromkeys([*options.fields, *options.count_by]):
+            self._define(text, options.params)
         return Request(
             self,
             replace(options, params=None),
             self.filter(options.where, options.params),
             dict(self._column(text, options.params) for text in names),
             dict(self._key(text, options.params) for text in options.count_by),
+            frozenset(self._signed),
         )
 
     def filter(
@@ -100,7 +111,23 @@ class Checker:
                 "stacks=True (-g), which needs no frame pointers."
             )
 
+    def _define(self, text: str, params: Mapping[str, object] | None) -> None:
+        """Checks a `name = expression`. Filters and later expressions can then use the name."""
+        name, expression = split_name(text)
+        if name is not None:
+            check_name(name, self._named)
+            if name in self._named or "." in name:
+                raise UsageError(
+                    f"`{name}` cannot name an expression: it has a dot, or it names another already."
+                )
+            scope = self._scope()
+            self._named[name] = _label(expression) or check_value(expression, params, scope).tree
+            if is_signed(mark_signed(parse(expression), scope.signed)):
+                self._signed.add(name)
+
     def _column(self, text: str, params: Mapping[str, object] | None) -> tuple[str, tree.Value | None]:
+        if given := split_name(text)[0]:
+            return given, self._named[given]
         if label := _label(text):
             return label.name, label
         if (name := text.strip().lower()) in self.source.arguments and name in self.source.columns:
@@ -114,6 +141,8 @@ class Checker:
         return field.name, None
 
     def _key(self, text: str, params: Mapping[str, object] | None) -> tuple[str, tree.Value | None]:
+        if given := split_name(text)[0]:
+            return given, self._named[given]
         if (name := text.strip().lower()) in ("stack", "comm"):
             return name, None
         if name == "period":
@@ -154,7 +183,9 @@ class Checker:
             region=self._resolve,
             any_label=True,
             arguments=self.source.arguments,
-            signed=[name for name, argument in self.source.arguments.items() if argument.signed],
+            signed=[name for name, argument in self.source.arguments.items() if argument.signed]
+            + [name.lower() for name in self._signed],
+            named={name.lower(): value for name, value in self._named.items() if not _is_label(value)},
             value_bits=8 * attr.config2 if self.source.event.kind == "breakpoint" else 64,
         )
 
@@ -165,6 +196,10 @@ class Checker:
             check_pattern(region)
         else:
             check_mapping(region.glob)
+
+
+def _is_label(value: tree.Value) -> bool:
+    return isinstance(value, tree.Read) and label_field(value.name) is not None
 
 
 def _label(text: str) -> tree.Read | None:

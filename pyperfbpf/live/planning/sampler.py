@@ -64,6 +64,8 @@ class SamplerPlan:
     #: The columns of the samples, and those of the counts.
     columns: tuple[str, ...]
     count_columns: tuple[str, ...]
+    #: The named expressions among them that are signed.
+    signed: frozenset[str]
     program: Program | None
     gate: Gate | None
     #: How many samples to keep at most, or 0 for all.
@@ -202,6 +204,7 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
         action=action,
         columns=DEFAULT_COLUMNS if request.keys else tuple(request.columns),
         count_columns=(*request.keys, "count", "period", "overflow"),
+        signed=request.signed,
         program=options.program,
         gate=options.gate,
         limit=options.limit or 0,

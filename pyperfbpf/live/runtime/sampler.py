@@ -108,7 +108,14 @@ class Sampler:
         store = self.plan.source.finish(Store(length, arrays, self.blank.events, self.blank.machine, absent))
         if "raw" in arrays and not any(name.startswith(("raw", "ibs.")) for name in self.plan.columns):
             store = replace(store, arrays={name: a for name, a in store.arrays.items() if name != "raw"})
-        return with_label_texts(store, self._labels)
+        return self._typed(store)
+
+    def _typed(self, store: Store) -> Store:
+        """The kernel sends only unsigned numbers, of which some stand for strings or have a sign."""
+        signed = {name: store.flat(name).view(np.int64) for name in self.plan.signed & store.arrays.keys()}
+        return with_label_texts(
+            replace(store, arrays={**store.arrays, **signed}) if signed else store, self._labels
+        )
 
     def note_newcomers(self) -> None:
         """Takes note that a running process has joined the target."""
@@ -130,7 +137,7 @@ class Sampler:
         counts = read_counts(
             table, self.plan.action, self.dispatcher.counters(), self.blank, self.dispatcher.unwinding
         )
-        return with_label_texts(self.plan.source.finish(counts), self._labels)
+        return self._typed(self.plan.source.finish(counts))
 
     def stats(self, counters: Mapping[str, int], progress: Progress, *, running: bool) -> Stats:
         lost = counters["lost"] + progress.dropped

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from operator import attrgetter
-from time import monotonic_ns
+from time import monotonic_ns, time_ns
 from typing import Any, TypeVar
 
 from pyperfbpf.fields.read import times_of
@@ -136,6 +136,17 @@ class History:
             self.python = {key: code for key, code in self.python.items() if code.id in ids}
             self._records = [r for r in self._records if not isinstance(r, PythonCode) or r.id in ids]
 
+    def times(self) -> tuple[float, float | None, int]:
+        """Returns `written`, `epoch` and `last_sample` as a file would have them, if it were written now."""
+        if self.written is not None:
+            return self.written, self.epoch, self.last_sample
+        # In this order, no mapping seems older than its file.
+        own, wall = monotonic_ns() / 1e9, time_ns() / 1e9
+        return wall, wall - own, 0
+
+    def __reduce__(self) -> tuple[Callable[..., History], tuple[object, ...]]:
+        return restored, (self.machine, self.records(), *self.times())
+
     def comm(self, tid: Array, time: Array) -> tuple[Array, Mask]:
         """Returns each thread's name at its time, and a mask of those that are unknown."""
         return self.derived(_thread_names).at(tid, time)
@@ -161,6 +172,16 @@ def _lost_exits(census: Census, later: Iterable[Sideband]) -> Iterator[Exit]:
     for pid, threads in census.threads.items():
         if pid > 0 and pid not in seen and not procfs.exists(pid):
             yield from (Exit(monotonic_ns(), pid, tid, 0, 0) for tid in {pid, *threads})
+
+
+def restored(
+    machine: Machine, records: Iterable[Sideband], written: float, epoch: float | None, last_sample: int
+) -> History:
+    """Makes a history from what was saved of one. It finds binaries by their paths and build ids."""
+    history = History(machine)
+    history.written, history.epoch, history.last_sample = written, epoch, last_sample
+    history.add(records)
+    return history
 
 
 def _thread_names(history: History) -> ThreadNames:

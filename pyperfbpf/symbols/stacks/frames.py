@@ -1,7 +1,10 @@
 """Named frames, and the stacks that are made of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from pyperfbpf.fields.store import Array, Mask, Ragged
 from pyperfbpf.symbols.history.procfs import KERNEL
@@ -44,3 +47,23 @@ class Stacks:
     frames: list[Frame]
     truncated: Mask  # by stack: its outermost callers are missing
     inlined: Mask  # by frame: it was inlined into the next of `frames`, which follows it on every stack
+
+
+def joined_stacks(length: int, parts: Sequence[tuple[Array | slice, Stacks]]) -> Stacks:
+    """Makes the Stacks of so many samples from parts that each cover some of their rows."""
+    ids, frames, entries, starts = np.empty(length, np.int64), list[Frame](), [], []
+    stacks = items = 0
+    for rows, part in parts:
+        ids[rows] = part.ids + stacks
+        entries.append(part.stacks.data + len(frames))
+        starts.append(part.stacks.starts + items)
+        frames += part.frames
+        stacks, items = stacks + len(part.truncated), items + len(part.stacks.data)
+    lengths = np.concatenate([part.stacks.lengths for _, part in parts])
+    return Stacks(
+        ids,
+        Ragged(np.concatenate(entries), np.concatenate(starts), lengths),
+        frames,
+        np.concatenate([part.truncated for _, part in parts]),
+        np.concatenate([part.inlined for _, part in parts]),
+    )

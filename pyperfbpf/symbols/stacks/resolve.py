@@ -11,6 +11,7 @@ from pyperfbpf.fields.store import Array, Mask, Ragged, Store
 from pyperfbpf.perf.pointers import pointer
 from pyperfbpf.symbols.binaries.binary import Binary, SourceLine
 from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.history.joined import JoinedHistory, by_run
 from pyperfbpf.symbols.history.mappings import may_be_generated, plain_path
 from pyperfbpf.symbols.history.spaces import Spaces, code_spaces, groups
 from pyperfbpf.symbols.origins.finder import BinaryFinder
@@ -18,7 +19,7 @@ from pyperfbpf.symbols.origins.kernel import kernel_parts
 from pyperfbpf.symbols.runtimes import jit
 from pyperfbpf.symbols.runtimes.cpython import codes
 from pyperfbpf.symbols.stacks import chains
-from pyperfbpf.symbols.stacks.frames import TRUNCATED, Frame, Stacks
+from pyperfbpf.symbols.stacks.frames import TRUNCATED, Frame, Stacks, joined_stacks
 from pyperfbpf.symbols.stacks.python import innermost_frames, with_python
 from pyperfbpf.symbols.stacks.unwind import unwind
 
@@ -35,6 +36,9 @@ def resolve_stacks(store: Store, history: History, *, lines: bool = True, merged
     Without `lines` no DWARF is read, so there are no files, lines or inlined functions. With `merged`, one
     instruction of a binary is one frame, wherever processes have loaded it, and has its address in one of them.
     """
+    if isinstance(history, JoinedHistory):
+        runs = [(at, resolve_stacks(part, run, lines=lines)) for at, part, run in by_run(store, history)]
+        return joined_stacks(store.length, runs)
     store = unwind(store, history)
     rows = chains.from_ip(store)
     bare = rows.lengths == 0

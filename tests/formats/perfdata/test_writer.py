@@ -16,6 +16,7 @@ from pyperfbpf.formats.perfdata.writer import Writer
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.recording import Recording, load
 from pyperfbpf.symbols.history.history import History
+from tests.fields.stores import samples_of
 from tests.formats.perfdata.tools import (
     FAULTS,
     MACHINE,
@@ -237,7 +238,9 @@ def test_a_bad_path_fails_at_once(name, cause, tmp_path):
 
 def test_counts_do_not_go_in_a_perf_data(tmp_path):
     with pytest.raises(UsageError, match=r"\.parquet"):
-        recording_of(simple(0), counts=rich()).save(tmp_path / "counts.data")
+        recording_of(simple(0), counts=samples_of({"count": [1], "overflow": [0]})).save(
+            tmp_path / "counts.data"
+        )
     assert not os.listdir(tmp_path)
 
 

@@ -1,0 +1,1 @@
+"""What users do with samples: select, rank, compare, show and save them."""
