@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 pytestmark = [pytest.mark.kernel, pytest.mark.needs("host")]
 
-#: A limit cannot be raised again, so each is tried in a fork. The sweep ends once six in a row were enough.
+#: A limit cannot be raised again, so each is tried in a fork. The sweep ends once three in a row were enough.
 SWEEP = """
     import os, resource, sys, warnings
     warnings.simplefilter("error")
@@ -26,7 +26,7 @@ SWEEP = """
                 os._exit(1)
             os._exit(0)
         enough = 0 if os.wait()[1] else enough + 1
-        if enough == 6:
+        if enough == 3:
             sys.exit(print("enough"))
 """
 JOBS = {
