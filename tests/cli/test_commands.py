@@ -34,7 +34,7 @@ def test_the_manual_has_every_command_and_option():
 def test_list():
     assert re.search(r"(?m)^page-faults +software", run("list", "events").stdout)
     listed = [line.split()[0] for line in run("list", "FIELDS").stdout.partition("\n\n")[0].splitlines()]
-    assert listed[1:] == list(FIELDS)
+    assert listed[1:] == [*FIELDS, "label.NAME"]
 
 
 def test_doctor():
