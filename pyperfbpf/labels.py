@@ -46,19 +46,26 @@ _get, _set, _reset = _variable.get, _variable.set, _variable.reset
 _remembered: dict[tuple[object, ...], bytes] = {}
 
 
-class label:
+def label(**labels: str) -> Block:
     """Names the work that is done in a `with` block, as in `with pb.label(route="/cart"):`.
 
     A Profiler reads it as the field `label.route`. Values are strings, and an inner block overrides a name until
     it ends. Labels follow `contextvars`: each asyncio task has its own, and starts with those of its maker.
     Setting them needs no Profiler and no privilege, and makes no system call.
     """
+    block = Block()  # An __init__ that took the keywords would make the whole block a tenth slower.
+    block._labels, block._token = labels, None
+    return block
+
+
+class Block:
+    """The context manager that `label` returns, for one `with` statement."""
 
     __slots__ = ("_labels", "_record", "_token")
 
-    def __init__(self, /, **labels: str) -> None:
-        self._labels = labels
-        self._token: Token[bytes] | None = None
+    _labels: dict[str, str]
+    _record: bytes
+    _token: Token[bytes] | None
 
     def __enter__(self) -> None:
         if self._token is not None:
