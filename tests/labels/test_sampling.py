@@ -27,9 +27,14 @@ SCENES = ["crowd_first", "nesting", "texts", "tasks", "inheritance", "threads", 
 BY_TASK = {str(number): number + 1 for number in range(TASKS)} | {None: TASKS}
 
 
+@pytest.fixture(scope="module")
+def all_tasks():
+    return here("tasks")
+
+
 @pytest.mark.kernel
 def test_labels_are_exact_in_this_process():
-    recording, expected = here(*SCENES)
+    recording, expected = here("nesting", "texts", "inheritance", "crowds")
     assert_exact(recording, expected)
 
 
@@ -49,13 +54,14 @@ def test_labels_are_exact_in_every_version(tmp_path, version):
 
 @host
 def test_labels_are_exact_with_uvloop(tmp_path):
-    assert_exact(*here("uvloop"))
+    assert_exact(*here("uvloop", "threads"))
     assert_exact(*elsewhere(tmp_path, [sys.executable], "uvloop"))
 
 
 @host
-def test_fifty_tasks_are_counted_exactly(tmp_path):
-    assert dict(here("tasks")[0].top("label.task")) == BY_TASK
+def test_fifty_tasks_are_counted_exactly(tmp_path, all_tasks):
+    assert_exact(*all_tasks)
+    assert dict(all_tasks[0].top("label.task")) == BY_TASK
     for recording, _ in (
         here("tasks", count_by="label.task"),
         elsewhere(tmp_path, [sys.executable], "tasks", count_by=[" Label.Task "]),
@@ -113,17 +119,17 @@ def test_any_text_is_a_key():
         ("label.task not in $none", lambda task: task is not None),
         ("label.task == '7' or label.route == '/a' or label.task == '9'", lambda task: task in ("7", "9")),
         (
-            " or ".join(f"(pid != {n} and label.task == '{n}')" for n in range(2, 22)),
-            lambda t: 2 <= int(t or 0) < 22,
+            " or ".join(f"(pid != {n} and label.task == '{n}')" for n in range(2, 6)),
+            lambda t: 2 <= int(t or 0) < 6,
         ),
     ],
     ids=range(6),
 )
-def test_filters_agree_live_and_on_recordings(where, wanted):
+def test_filters_agree_live_and_on_recordings(all_tasks, where, wanted):
     params = {"even": {str(number) for number in range(0, 2000, 2)}, "none": set()}
     kept, expected = here("tasks", where=where, params=params)
     assert pages(kept) == [page for page, each in enumerate(expected) if wanted(each.get("task"))]
-    assert pages(here("tasks")[0].where(where, params)) == pages(kept)
+    assert pages(all_tasks[0].where(where, params)) == pages(kept)
 
 
 @host

@@ -40,7 +40,7 @@ async def fifty_tasks(gate, fault):
     await asyncio.gather(*map(handle, range(TASKS)))
 
 
-@pytest.mark.kernel
+@host
 def test_only_the_tasks_in_a_block_are_sampled():
     gate = pb.Gate("task")
     with sampled(gate) as fault:

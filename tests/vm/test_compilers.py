@@ -13,7 +13,7 @@ from pyperfbpf.live.runtime import dispatcher
 from pyperfbpf.live.sources.perf_event import PerfEvent
 from pyperfbpf.live.system import probes
 from tests.expected import expected
-from tests.labels.scenes import assert_exact, here
+from tests.labels.scenes import here
 from tests.support import ROOT
 from tests.vm import tour
 
@@ -99,5 +99,4 @@ def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
 
 
 def test_labels_are_read(objects):
-    assert_exact(*here("nesting", "crowds"))
     assert dict(here("nesting", count_by="label.tenant")[0].counts.top("label.tenant")) == {"t": 3, None: 2}
