@@ -1,5 +1,6 @@
 """Our BPF objects pass the verifier, and work, whichever clang built them."""
 
+import mmap
 import os
 import signal
 
@@ -100,3 +101,15 @@ def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
 
 def test_labels_are_read(objects):
     assert dict(here("nesting", count_by="label.tenant")[0].counts.top("label.tenant")) == {"t": 3, None: 2}
+def test_the_routines_for_python_pass_the_verifier(objects):
+    def touch():
+        mmap.mmap(-1, mmap.PAGESIZE)[0] = 1
+
+    options = {"period": 1, "where": "stack has python('*touch')"}
+    with pb.Profiler("page-faults", pb.Thread(), stacks="python", **options) as sampled:
+        touch()
+    with pb.Profiler("page-faults", pb.Thread(), stacks="mixed", count_by="stack", **options) as counted:
+        touch()
+    place = f"{__file__}:{touch.__code__.co_firstlineno + 1}"
+    assert place in dict(sampled.recording().top("line"))
+    assert place in dict(counted.recording().counts.top("line"))
