@@ -25,11 +25,12 @@ _COPIES = 4  # two copies of one contestant can differ by as much as the goal al
 def python_faults(settings):
     """Python stacks 40 deep, for every page fault
 
-    The stack has 40 different functions. Before 3.12 a code object has no version number, so each sample reads
-    every function's name and line table to see that they have not changed. perf takes a native stack of 40 frames.
+    The stack has 40 different functions. To see that they are still the ones that it has named, each sample reads
+    one counter from 3.13, every code object in 3.12, and also their names and line tables before that.
+    perf takes a native stack of 40 frames.
     """
     seen = settings.rounds * PAGES
-    pythons = {version: conda(f"python={version}") / "bin/python" for version in ("3.11", "3.14")}
+    pythons = {version: conda(f"python={version}") / "bin/python" for version in ("3.11", "3.12", "3.14")}
     keeping = partial(ours, fields=["addr"], stacks="python", seen=seen, kept=seen, slack=STRAY)
     contestants = {
         version: partial(keeping, output=settings.scratch / f"{version}.data") for version in pythons

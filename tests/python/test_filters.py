@@ -95,6 +95,14 @@ def test_a_filter_needs_no_stacks_to_be_recorded(tmp_path):
 
 
 @host
+def test_nothing_of_python_is_loaded_unless_asked_for():
+    with pb.Profiler("page-faults", pb.Thread(), stacks=True) as profiler:
+        assert not profiler._session.collector.interpreters.in_use
+        profiler.set_filter(has("f"))
+        assert profiler._session.collector.interpreters.in_use
+
+
+@host
 def test_a_filter_can_come_later():
     def wanted():
         return bytes(1) * (40 << 20)

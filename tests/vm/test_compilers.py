@@ -101,6 +101,8 @@ def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
 
 def test_labels_are_read(objects):
     assert dict(here("nesting", count_by="label.tenant")[0].counts.top("label.tenant")) == {"t": 3, None: 2}
+
+
 def test_the_routines_for_python_pass_the_verifier(objects):
     def touch():
         mmap.mmap(-1, mmap.PAGESIZE)[0] = 1
