@@ -1,4 +1,4 @@
-"""A profile by function instead of by address: its call paths, their tree, and self and total weights."""
+"""A profile by function instead of by address: its call paths, and self and total weights."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ class Function(NamedTuple):
 
     name: str
     module: str
-    kind: Literal["user", "kernel", "python", "label"]
+    kind: Literal["native", "kernel", "jit", "python", "label"]
+    # Where the function was, if lines were asked for and are known.
+    file: str = ""
+    line: int = 0
 
 
 @dataclass(frozen=True)
@@ -37,26 +40,9 @@ class Calls:
     paths: Ragged
 
 
-@dataclass(frozen=True)
-class Tree:
-    """The call tree, with an item in each array for every node.
-
-    Node 0 is the root. A parent comes before its children, and siblings are in order of function.
-    """
-
-    parent: Array
-    function: Array
-    total: Array
-    own: Array
-    # Nodes of this weight or less were left out, and all heavier ones are there.
-    pruned: int
-
-
 def _function_of(frame: Frame) -> Function:
-    if frame.kind == "python":
-        return Function(frame_name(frame), _source_name(frame.file or ""), "python")
-    in_kernel = frame.module and frame.address >> 63
-    return Function(frame_name(frame), module_name(frame), "kernel" if in_kernel else "user")
+    module = _source_name(frame.file or "") if frame.kind == "python" else module_name(frame)
+    return Function(frame_name(frame), module, frame.kind)
 
 
 def _source_name(path: str) -> str:
@@ -64,8 +50,13 @@ def _source_name(path: str) -> str:
     return printable("/".join(path.split("/")[-1 - path.endswith("/__init__.py") :]))
 
 
-def call_paths(profile: Profile) -> Calls:
-    of_frames = list(map(_function_of, profile.frames))
+def _line_of(frame: Frame) -> Function:
+    return _function_of(frame)._replace(file=printable(frame.file or ""), line=frame.line or 0)
+
+
+def call_paths(profile: Profile, *, lines: bool = False) -> Calls:
+    """With `lines`, a function is listed once for each of its lines that is on a stack."""
+    of_frames = list(map(_line_of if lines else _function_of, profile.frames))
     roots, root_ids = _roots(profile)
     functions = sorted({*of_frames, *(function for root in roots for function in root)})
     numbers = {function: number for number, function in enumerate(functions)}
@@ -100,34 +91,6 @@ def total_weights(calls: Calls, weights: Array) -> Array:
         first = np.append(True, pairs[1:] != pairs[:-1])
         np.add.at(sums, pairs[first] & 0xFFFFFFFF, weights[part][rows[first]])
     return sums
-
-
-def call_tree(calls: Calls, weights: Array, most_nodes: int) -> Tree:
-    """Builds the tree a level at a time. Whenever it has too many nodes, the lightest go, with all below
-    them.
-    """
-    paths, width = calls.paths, len(calls.functions)
-    parent, function = np.array([-1]), np.array([-1])
-    total: Array = np.array([weights.sum()], np.uint64)
-    own: Array = np.zeros(1, np.uint64)
-    rows, nodes = np.arange(len(weights)), np.zeros(len(weights), np.int64)
-    depth = pruned = 0
-    while len(rows):
-        edges, ids = np.unique(nodes * width + paths.data[paths.starts[rows] + depth], return_inverse=True)
-        depth += 1
-        ended, nodes = paths.lengths[rows] == depth, ids + len(parent)
-        parent, function = np.append(parent, edges // width), np.append(function, edges % width)
-        total = np.append(total, totals(ids, weights[rows], len(edges)))
-        own = np.append(own, totals(ids[ended], weights[rows[ended]], len(edges)))
-        if len(total) > most_nodes:
-            pruned = max(pruned, int(np.partition(total, -most_nodes - 1)[-most_nodes - 1]))
-        kept = total > pruned
-        kept[0] = True
-        renumbered = np.append(np.cumsum(kept) - 1, -1)  # the root's parent stays -1
-        going_on = kept[nodes] & ~ended
-        rows, nodes = rows[going_on], renumbered[nodes[going_on]]
-        parent, function, total, own = renumbered[parent[kept]], function[kept], total[kept], own[kept]
-    return Tree(parent, function, total, own, pruned)
 
 
 def _roots(profile: Profile) -> tuple[list[list[Function]], Array]:

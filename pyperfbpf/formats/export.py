@@ -170,7 +170,10 @@ def _prepared(table: Table, format: str, weight: str | None, labels: Iterable[st
 
 
 def _write(file: BinaryIO, table: Table, about: About, format: str) -> None:
-    importlib.import_module(f"pyperfbpf.formats.{format}").write(file, table, about.stats, about.where)
+    accounts = [about.accounts or {}] if format == "html" else []  # only the page tells each event's Stats
+    importlib.import_module(f"pyperfbpf.formats.{format}").write(
+        file, table, about.stats, about.where, *accounts
+    )
 
 
 def _write_perf_data(place: str | io.BytesIO, table: Table, about: About) -> None:

@@ -35,6 +35,7 @@ class Profile:
     label_ids: Array
     counts: Array
     weights: Array
+    ids: Array  # by sample: its row
 
 
 def by_event(samples: Table) -> list[tuple[EventInfo, Table]]:
@@ -95,6 +96,7 @@ def summarise(samples: Table, *, lines: bool, columns: Sequence[str] = ()) -> Pr
         label_ids[members],
         counts,
         weights,
+        ids,
     )
 
 

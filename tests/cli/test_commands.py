@@ -58,7 +58,8 @@ def test_demo_needs_no_compiler():
     page = json.loads(
         re.search(r'application/json">(.*)</script>', Path("pyperfbpf-demo.html").read_text())[1]
     )
-    stats, [profile] = page["stats"], page["profiles"]
+    [profile] = page["profiles"]
+    stats = profile["account"]["stats"]
     assert stats["filtered"] > 100 and profile["samples"] == stats["delivered"] > 100
     assert profile["heat"] and {"index", "Py_RunMain"} <= set(profile["functions"]["name"])
     assert re.search(r"demo_job\.py:\d+ +pairs = dict\.fromkeys", done.stdout)
