@@ -322,7 +322,7 @@ class Profiler:
         last = self._closed or not session.running or session.drain.has_ended()
         if due or last:
             return self._recording(share=True), last
-        session.collector.hold()
+        session.collector.keep_up()
         return None, False
 
     def _take(self) -> Batch:

@@ -182,7 +182,7 @@ def test_copies_of_stacks_are_unwound_before_the_first_read():
         with pb.Profiler("page-faults", stacks="dwarf", **in_memory(memory)) as profiler:
             for first in range(0, 3000, 300):
                 touch(memory, first, first + 300)
-                while profiler._session.collector._held_length <= first + 300 - 256:
+                while profiler._session.collector._decoded <= first + 300 - 256:
                     time.sleep(0.01)
             assert select.select([profiler], [], [], 0)[0]
             batch = profiler.read()

@@ -24,7 +24,7 @@ from pyperfbpf.symbols.stacks.python import code_ids
 #: A history is first shortened at the one number of records, and never again below the other.
 _WHOLE_HISTORY, _SHORT_HISTORY = 20_000, 2_000
 _LONGEST_DELAY = 10**9  # ns from a sample's time to its arrival in a ring
-_WORTH_UNWINDING = 256  # samples
+_WORTH_DECODING = 256  # samples
 _NO_TASK = (1 << 32) - 1
 
 
@@ -73,7 +73,7 @@ class Collector:
         self._counts = any(sampler.dispatcher.counts for sampler in samplers)
         self._lock = threading.RLock()
         self._held: list[Store] = []
-        self._held_length = 0
+        self._decoded = 0
 
     @interrupts.held  # It opens files.
     def remember(self, records: Iterable[Sideband]) -> None:
@@ -104,11 +104,18 @@ class Collector:
             self._hold()
             self._shorten(now, self._held)
 
+    def keep_up(self) -> None:
+        """What a reader of windows does between them. Decoding a few samples costs nearly as much as decoding many."""
+        with self._lock:
+            if self._is_worth_decoding() or self._is_long():
+                self.hold()
+            else:
+                self.catch_up()
+
     def unwind_early(self) -> None:
         """Until the first read every sample is kept, and a copy of a stack is a hundred times its call chain."""
         with self._lock:
-            queued = sum(queue.queued for queue in self._drain.flush()[1:])
-            if not self._taken_at and queued - self._held_length >= _WORTH_UNWINDING:
+            if not self._taken_at and self._is_worth_decoding():
                 self._hold()
 
     def take(self) -> Batch:
@@ -125,7 +132,9 @@ class Collector:
     def _hold(self) -> None:
         stores = self._decode(self._drain.take(for_later=True))
         self._held += (store for store in stores if store.length)
-        self._held_length += sum(store.length for store in stores)
+
+    def _is_worth_decoding(self) -> bool:
+        return sum(queue.queued for queue in self._drain.flush()[1:]) - self._decoded >= _WORTH_DECODING
 
     def _is_long(self) -> bool:
         return len(self.history) > self._longest
@@ -154,7 +163,9 @@ class Collector:
         """Gives a Store for each sampler. The first buffer holds the side-band records that explain them."""
         self._add_sideband(buffers[0])
         each = zip(self._samplers, buffers[1:], strict=True)
-        return side_by_side([self._complete(sampler.decode(records)) for sampler, records in each])
+        stores = [self._complete(sampler.decode(records)) for sampler, records in each]
+        self._decoded += sum(store.length for store in stores)
+        return side_by_side(stores)
 
     def _complete(self, store: Store) -> Store:
         if self._strangers:
