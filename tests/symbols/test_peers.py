@@ -45,6 +45,8 @@ def test_stacks_agree_with_perf_script(tmp_path, graph):
     for row, their_stack in zip(ours.ids, theirs, strict=True):
         for index, (_, symbol, module) in zip(ours.stacks.row(row), their_stack, strict=False):
             frame = ours.frames[index]
+            if frame.symbol in ("_dl_call_fini", "_dl_fini"):
+                break  # perf skips frames here, above destructors that have no unwinding rules
             if symbol != "[unknown]" and not symbol.endswith("@plt"):
                 named += 1
                 if frame.module != module or not same_function(frame, symbol.partition("@")[0]):
