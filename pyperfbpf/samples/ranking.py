@@ -20,6 +20,8 @@ OVERFLOW = "[overflow]"  # the counts for which the kernel's table had no room
 #: The keys that name a sample's place. The last two are of its innermost Python frame, if it has one.
 NAMES = ("symbol", "module", "function", "line")
 
+_DENSE = 1 << 16  # numbers that span fewer values than this are their own indices
+
 #: The keys that cover one column's values, and each row's index into them.
 Grouping = tuple[Array, Array]
 
@@ -40,7 +42,7 @@ def group(column: Column) -> tuple[Array, Array]:
     elif (
         values.dtype.kind in "ui"
         and len(values)
-        and (span := int(values.max()) - int(values.min())) < len(values)
+        and (span := int(values.max()) - int(values.min())) < min(len(values), _DENSE)
     ):
         lowest = values.min()
         keys, index = np.arange(span + 1).astype(values.dtype) + lowest, (values - lowest).astype(np.intp)
