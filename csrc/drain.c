@@ -139,6 +139,9 @@ static void empty_ring(const struct ring *ring, const uint8_t *members)
 
 		if (header->type == PERF_RECORD_THROTTLE) {
 			counts->throttled += count;
+		} else if (header->type == PERF_RECORD_LOST_SAMPLES) {
+			for (size_t i = 0; i < count; i++)
+				counts->discarded += *(const uint64_t *)(data + ((offset + i * header->size + sizeof(*header)) & (size - 1)));
 		} else if (header->type == PERF_RECORD_UNTHROTTLE || header->type == PERF_RECORD_LOST) {
 			/* A LOST record only comes with the next record that fits, so losses are counted elsewhere. */
 		} else if (sifts && !is_of_a_member(members, data, size, offset)) {

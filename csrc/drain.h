@@ -17,6 +17,7 @@ struct ppb_drain_counts {
 	uint64_t queued; /* records that entered it */
 	uint64_t dropped; /* records that it had no room for */
 	uint64_t throttled; /* times that its rings said that an event was throttled */
+	uint64_t discarded; /* samples that its rings said a driver threw away */
 };
 
 /* Starts the thread. Queue 0 is for side-band records, and each other for one event's samples. NULL on failure. */

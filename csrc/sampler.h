@@ -27,7 +27,8 @@ struct ppb_hit {
 	unsigned long long owner; /* the thread whose call is using the slot, or 0 */
 	unsigned long long missed; /* hits for which there was no slot, or no memory */
 	unsigned long long period, state, waker; /* of the sample */
-	unsigned long long switches, padding; /* how often the sample's thread had left a CPU when we began to read it */
+	unsigned long long switches; /* how often the sample's thread had left a CPU when we began to read it */
+	unsigned long long switched_at; /* the time of this CPU's last switch, or 0 if the clock was not read for it */
 };
 
 struct ppb_control {

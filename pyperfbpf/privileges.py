@@ -49,6 +49,14 @@ def refusal_advice(if_unprivileged: str, *needed: int) -> str:
     )
 
 
+def forbids_reading_the_kernel() -> bool:
+    """Whether lockdown may be at its highest level. In a container, the file that says so is often out of reach."""
+    try:
+        return "[confidentiality]" in Path("/sys/kernel/security/lockdown").read_text()
+    except OSError:
+        return holds(CAP_BPF, CAP_PERFMON)
+
+
 def out_of_descriptors(code: int | None = errno.EMFILE) -> PrivilegeError:
     if code == errno.ENFILE:
         return PrivilegeError("the whole system is out of file descriptors. Raise the sysctl fs.file-max.")

@@ -33,6 +33,7 @@ def _unmet(item, *, refused):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "alone: no other test runs at the same time as this one")
+    config.addinivalue_line("markers", "locks_down: it locks its guest's kernel down, and so runs last")
     # A shell's `&` ignores SIGINT, which the children that we interrupt would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # The tests start hundreds of Pythons. Those must not compile the package each time, nor be the ones to
@@ -65,6 +66,8 @@ def pytest_collection_modifyitems(config, items):
 
 def _position(item):
     return (
+        # Nothing can be profiled afterwards.
+        item.get_closest_marker("locks_down") is not None,
         # The replay PMUs cannot be unloaded, and other tests expect a machine without them.
         "replay" in item.fixturenames,
         # At the end, the other workers have the least to lose by waiting.

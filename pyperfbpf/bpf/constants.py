@@ -36,6 +36,6 @@ def set_constants(
 
 
 def _cpu_identity() -> dict[str, int]:
-    """pyperfbpf.h needs these for IBS errata. They are 0 on other machines than x86."""
+    """pyperfbpf.h needs these for IBS errata and the weights of PEBS. They are 0 on other machines than x86."""
     found = first_cpu()
     return {"ppb_cpu_family": int(found.get("cpu family", 0)), "ppb_cpu_model": int(found.get("model", 0))}

@@ -13,7 +13,13 @@ from typing import Any
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import BpfError, Error, PrivilegeError, UnsupportedError, printable
-from pyperfbpf.privileges import CAP_BPF, CAP_PERFMON, out_of_descriptors, refusal_advice
+from pyperfbpf.privileges import (
+    CAP_BPF,
+    CAP_PERFMON,
+    forbids_reading_the_kernel,
+    out_of_descriptors,
+    refusal_advice,
+)
 
 logger = logging.getLogger("pyperfbpf.libbpf")
 # Without a handler, logging would print libbpf's warnings to stderr.
@@ -25,6 +31,7 @@ _VERIFIER_LOG = re.compile(r"prog '(.*?)': -- BEGIN PROG LOAD LOG --\n(.*)-- END
 _MISSING_KFUNC = re.compile(r"extern \(func ksym\) '(.*?)': not found")
 _MISSING_TARGET = re.compile(r"prog '(.*?)': failed to find kernel BTF type ID of '(.*?)'")
 _REFUSED_PROGRAM = re.compile(r"prog '(.*?)': BPF program load failed")
+_NO_KERNEL_READS = re.compile(r"(?:unknown func|cannot use helper) bpf_probe_read(?:_kernel)?(?:_str)?#")
 _TRACED = re.compile(r"\d+: \([0-9a-f]{2}\) ")
 _MOST_LINES_SHOWN = 80
 _LINES_SHOWN = 8
@@ -96,8 +103,13 @@ def failure(action: str, code: int, warnings: Sequence[str] = ()) -> Error:
     return BpfError(f"cannot {action}{reason}{_indented(lines[-_LINES_SHOWN:])}", "\n".join(warnings))
 
 
-def refusal(program: str, log: str) -> BpfError:
+def refusal(program: str, log: str) -> Error:
     """Makes the error for a program that the verifier refused, with the last line of C that it reached."""
+    if _NO_KERNEL_READS.search(log) and forbids_reading_the_kernel():
+        return PrivilegeError(
+            "this kernel does not let BPF read its memory, as under lockdown=confidentiality, and this needs "
+            "that. Boot with lockdown=integrity, which Secure Boot allows. Recordings still load."
+        )
     lines = log.strip().splitlines()
     source = next((line[2:].strip() for line in reversed(lines) if line.startswith("; ")), None)
     place = f" at{_indented([source])}\nIts" if source else ". Its"

@@ -85,11 +85,13 @@ def decode(words: Array, part: str) -> Array:
     if part == "mem_snoop":
         snoop: Array = bits(words, 19, 5) | bits(words, 38, 2) << np.uint64(5)
         return snoop.astype(np.uint8)
-    number = bits(words, 33, 4).astype(np.uint8)
+    number, older = bits(words, 33, 4).astype(np.uint8), bits(words, 5, 14).astype(np.uint16)
+    # Intel's driver gives the number of L3 to two kinds of miss: an unknown source, and another node's RAM.
+    missed = older & (_OLDER_HIT | _OLDER_MISS) == _OLDER_MISS
+    beyond = (number == VALUES["mem_lvl"]["l3"]) & (older & _OLDER_LEVELS["ram"] != 0)
     # Ivy Bridge, and IBS under Linux 6.1, give no level number: they set only the older bits.
-    unnumbered = np.flatnonzero((number == 0) | (number == LEVEL_NA))
-    older = bits(words[unnumbered], 5, 14).astype(np.uint16)
-    older[older & (_OLDER_HIT | _OLDER_MISS) == _OLDER_MISS] = 0  # a level that was missed is not the source
+    unnumbered = np.flatnonzero((number == 0) | (number == LEVEL_NA) | missed | beyond)
+    older = np.where(missed[unnumbered], 0, older[unnumbered])  # a level that was missed is not the source
     if part == "mem_remote":
         remote = bits(words, 37, 1).astype(np.uint8)
         remote[unnumbered] |= (older & _OLDER_REMOTE != 0) & (older & _OLDER_LOCAL == 0)

@@ -26,12 +26,6 @@ _PAGE_SIZES = np.array([1 << 12, 1 << 21, 1 << 30, 0], np.uint64)
 _PAGE_SIZES_1347 = np.array([1 << 12, 1 << 14, 1 << 21, 1 << 30], np.uint64)
 
 
-def has_errata(cpuid: str | None) -> bool:
-    """Whether errata 1238, 1293 and 1347 apply: family 19h below model 10h."""
-    parts = (cpuid or "").split(",")
-    return len(parts) > 2 and parts[:2] == ["AuthenticAMD", "25"] and parts[2] in map(str, range(16))
-
-
 class _Records:
     """The raw data of many samples. Each holds a u32 of capabilities and then 64-bit registers.
 
@@ -114,6 +108,10 @@ def _not_zero(read: _Read, missing: str) -> Rule:
 
 _LINEAR = Rule(lambda r: r.bit(_OP_DATA3, 17), "no valid linear address")
 _PHYSICAL = Rule(lambda r: r.bit(_OP_DATA3, 18), "no valid physical address")
+_LOOKED_UP = (
+    _LINEAR,
+    Rule(lambda r: _PHYSICAL.holds(r) | ~r.can(_CAP_PAGE_SIZE), "from Zen 5, no valid physical address"),
+)
 _CACHED = Rule(lambda r: ~r.bit(_OP_DATA3, 14), "uncached access")
 _TIMED = Rule(lambda r: r.bit(_OP_DATA3, 0) | ~r.bit(_OP_DATA3, 7), "a miss that is not a load")
 _BRANCH = Rule(lambda r: r.bit(_OP_DATA, 37), "not a retired branch")
@@ -192,9 +190,9 @@ IBS_FIELDS: Mapping[str, IbsField] = {
     "st_op": _op_flag("a store", _OP_DATA3, 1),
     "dc_miss": _op_flag("missed the L1 data cache", _OP_DATA3, 7, _CACHED),
     "dc_miss_lat": _op_count("cycles from that miss until the data came", _OP_DATA3, 32, _CACHED, _TIMED),
-    "dc_l1tlb_miss": _op_flag("missed the L1 data TLB", _OP_DATA3, 2, _LINEAR),
-    "dc_l2tlb_miss": _op_flag("missed the L2 data TLB", _OP_DATA3, 3, _LINEAR),
-    "tlb_refill_lat": _op_count("cycles to refill the L1 data TLB", _OP_DATA3, 48, _LINEAR),
+    "dc_l1tlb_miss": _op_flag("missed the L1 data TLB", _OP_DATA3, 2, *_LOOKED_UP),
+    "dc_l2tlb_miss": _op_flag("missed the L2 data TLB", _OP_DATA3, 3, *_LOOKED_UP),
+    "tlb_refill_lat": _op_count("cycles to refill the L1 data TLB", _OP_DATA3, 48, *_LOOKED_UP),
     "dc_mis_acc": _op_flag("a misaligned access", _OP_DATA3, 8),
     "dc_locked_op": _op_flag("a locked access", _OP_DATA3, 15),
     "dc_wc_mem_acc": _op_flag("an access to write-combining memory", _OP_DATA3, 13),

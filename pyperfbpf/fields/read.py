@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyperfbpf.fields import data_src, ibs
+from pyperfbpf.fields import data_src, ibs, processors
 from pyperfbpf.fields.store import Array, Mask, Store
 from pyperfbpf.fields.table import Field, fields_of
 
@@ -12,6 +12,7 @@ _CPU_MODE = 7
 _END_OF_TIME = np.uint64(2**64 - 1)
 _MODES = {"kernel": (1, 4), "user": (2, 5)}  # PERF_RECORD_MISC_*: the host's, and a guest's
 _MISSING_AT_ZERO = frozenset({"phys_addr", "data_pgsz", "code_pgsz", "weight", "weight2", "weight3"})
+_LATER_WEIGHTS = {"weight2": 2, "weight3": 3}
 
 
 def is_recorded(store: Store, field: Field) -> bool:
@@ -41,6 +42,10 @@ def read_field(store: Store, name: str) -> tuple[Array, Mask | None]:
     if name == "addr":
         exact = [event.exact_addr for event in store.events]
         return values, missing if all(exact) else either(missing, (values == 0) & ~_by_event(store, exact))
+    if number := _LATER_WEIGHTS.get(name):
+        most = processors.pebs_weights(store.machine)
+        measured = [number <= (2 if event.ibs else most) for event in store.events]
+        values = values if all(measured) else values * _by_event(store, measured)
     if name in _MISSING_AT_ZERO:
         return values, either(missing, values == 0)
     return values, np.zeros(store.length, np.bool_) if field.missing and missing is None else missing
@@ -93,11 +98,8 @@ def _derive(store: Store, field: Field) -> tuple[Array, Mask | None]:
 
 
 def _read_ibs(store: Store, field: Field) -> tuple[Array, Mask]:
-    raw, name, errata = (
-        store.ragged("raw"),
-        field.name.removeprefix("ibs."),
-        ibs.has_errata(store.machine.cpuid),
-    )
+    raw, name = store.ragged("raw"), field.name.removeprefix("ibs.")
+    errata = processors.has_ibs_errata(store.machine.cpuid)
     values, missing = np.zeros(store.length, field.dtype), np.ones(store.length, np.bool_)
     for pmu in field.ibs:
         answers = [event.ibs == pmu for event in store.events]

@@ -46,6 +46,7 @@ def _plain(name: str, dtype: str, sample: Sample, text: str, missing: str = "", 
 
 
 _WEIGHTS = Sample.WEIGHT_STRUCT
+_UNMEASURED = "0; a processor or driver without it"
 _GENERAL = (
     _plain("ip", "uint64", Sample.IP, "instruction address"),
     _plain("pid", "uint32", Sample.TID, "process id, as the caller sees it"),
@@ -65,13 +66,13 @@ _GENERAL = (
     _plain("data_pgsz", "uint64", Sample.DATA_PAGE_SIZE, "bytes in the page of `addr`", "0"),
     _plain("code_pgsz", "uint64", Sample.CODE_PAGE_SIZE, "bytes in the page of `ip`", "0"),
     _plain("weight", "uint64", _WEIGHTS, "the first weight: a load's latency in cycles", "0", "weight1"),
-    _plain("weight2", "uint16", _WEIGHTS, "the second weight: instruction latency", "0", "ins_lat"),
+    _plain("weight2", "uint16", _WEIGHTS, "the second weight: instruction latency", _UNMEASURED, "ins_lat"),
     _plain(
         "weight3",
         "uint16",
         _WEIGHTS,
         "the third weight: retirement latency, or cycles in a pipeline stage",
-        "0",
+        _UNMEASURED,
         "retire_lat",
         "p_stage_cyc",
     ),

@@ -291,6 +291,9 @@ class Profiler:
             replace(request, where=request.checker.filter(where, params)) if number in numbers else request
             for number, request in enumerate(self._requests)
         ]
+        for request in (requests[number] for number in numbers):
+            for remark in request.checker.source.remarks(request.where.tree):
+                notice(remark)
         self._plan, self._requests = make_plan(requests, self._subject), requests
 
     def _accounts(self) -> Accounts:

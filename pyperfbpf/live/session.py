@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from pyperfbpf.bpf.raw import RawMap
-from pyperfbpf.errors import Error, UnsupportedError
+from pyperfbpf.errors import Error, UnsupportedError, notice
 from pyperfbpf.fields.store import Store, concatenate, side_by_side
 from pyperfbpf.live.planning.plan import Plan
 from pyperfbpf.live.planning.sampler import SamplerPlan
@@ -191,6 +191,9 @@ class Session:
     ) -> None:
         """Gives the samplers with these numbers a new filter. If it is wrong for one, none changes."""
         checked = {self.samplers[n]: self.samplers[n].plan.later_filter(text, params) for n in numbers}
+        for sampler, where in checked.items():
+            for remark in sampler.plan.source.remarks(where.tree):
+                notice(remark)
         with ExitStack() as until_used:
             uses = [sampler.dispatcher.prepare(until_used, where.tree) for sampler, where in checked.items()]
             for use, (sampler, where) in zip(uses, checked.items(), strict=True):
@@ -228,7 +231,9 @@ class Session:
     def accounts(self) -> dict[str, Account]:
         counters = [sampler.dispatcher.counters() for sampler in self.samplers]
         spare, *queues = self.drain.flush()
-        queues[0] = queues[0]._replace(throttled=queues[0].throttled + spare.throttled)
+        queues[0] = queues[0]._replace(
+            throttled=queues[0].throttled + spare.throttled, discarded=queues[0].discarded + spare.discarded
+        )
         return {
             sampler.blank.events[0].name: Account(
                 sampler.stats(own, queue, running=self.running),

@@ -24,6 +24,8 @@ class Progress(NamedTuple):
     #: Records for which the queue had no room.
     dropped: int
     throttled: int
+    #: Samples that the PMU took, and its driver threw away.
+    discarded: int
 
 
 class Drain:
@@ -81,7 +83,7 @@ class Drain:
         """Empties the rings into the queues now, and gives the account of each."""
         counts = ffi.new("struct ppb_drain_counts[]", self._queues)
         lib.ppb_drain_flush(self._native, counts)
-        return [Progress(each.queued, each.dropped, each.throttled) for each in counts]
+        return [Progress(each.queued, each.dropped, each.throttled, each.discarded) for each in counts]
 
     def has_ended(self) -> bool:
         return bool(lib.ppb_drain_flush(self._native, ffi.new("struct ppb_drain_counts[]", self._queues)))

@@ -30,8 +30,9 @@ from pyperfbpf.privileges import (
     process_status,
 )
 
+_TAKEN_BRANCHES = 0xC4
+_SHORTEST_PRECISE = 128
 _FIELDS = {
-    Sample.BRANCH_STACK: "branch stacks, which need LBR, BRS or BRBE in the CPU and a hardware event",
     Sample.REGS_INTR: "these registers",
     Sample.REGS_USER | Sample.STACK_USER: "DWARF stacks",
     Sample.CALLCHAIN: "stacks",
@@ -83,8 +84,10 @@ def explain(error: OSError, event: Event, attr: Attr, pid: int, cpu: int, flags:
         )
     if attr.type == Type.BREAKPOINT and (reason := _breakpoint(code, attr)):
         return EventError(f"cannot set {name}: {reason}")
-    probe = _Probe(event, 0 if per_task else -1, cpu)
+    probe = Trial(event, 0 if per_task else -1, cpu)
     if flags & PID_CGROUP and probe.opens(attr):
+        if not Trial(event, 0, cpu).opens(attr):
+            return _only_whole_cpus(name, "such as `cgroup == '/its/path'`")
         return TargetError(
             "the kernel cannot sample that cgroup. It must be a directory of the hierarchy that has the "
             "perf_event controller, usually /sys/fs/cgroup, and the kernel needs CONFIG_CGROUP_PERF."
@@ -92,7 +95,7 @@ def explain(error: OSError, event: Event, attr: Attr, pid: int, cpu: int, flags:
     return _by_trial(error, name, attr, probe)
 
 
-class _Probe:
+class Trial:
     """Tries whether the kernel accepts an attribute, by opening it disabled and closing it again."""
 
     def __init__(self, event: Event, pid: int, cpu: int) -> None:
@@ -115,15 +118,13 @@ class _Probe:
         return True
 
 
-def _by_trial(error: OSError, name: str, attr: Attr, probe: _Probe) -> Error:
+def _by_trial(error: OSError, name: str, attr: Attr, probe: Trial) -> Error:
     if not probe.opens(attr):
-        for simpler, blame in _simplifications(name, attr):
+        for simpler, blame in _simplifications(name, attr, probe):
             if probe.opens(simpler):
                 return blame
-        if probe.pid == 0 and _Probe(probe.event, -1, max(probe.cpu, 0)).opens(attr):
-            return UnsupportedError(
-                f"{name} can sample only whole CPUs here. Use System or -a, with a filter."
-            )
+        if probe.pid == 0 and Trial(probe.event, -1, max(probe.cpu, 0)).opens(attr):
+            return _only_whole_cpus(name, "such as `pid == 1234`")
         if probe.event.kind == "hardware" and error.errno in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP):
             if not core_pmus(find_pmus(Path("/sys"))):
                 return EventError(f"cannot sample {name}. {NO_PMU}")
@@ -134,8 +135,41 @@ def _by_trial(error: OSError, name: str, attr: Attr, probe: _Probe) -> Error:
     )
 
 
-def _simplifications(name: str, attr: Attr) -> Iterator[tuple[Attr, Error]]:
+def _only_whole_cpus(name: str, example: str) -> Error:
+    return UnsupportedError(
+        f"{name} can sample only whole CPUs here, as IBS does before Linux 6.2. Use System or -a, with a filter "
+        f"{example}."
+    )
+
+
+def _about_branches(name: str, attr: Attr, probe: Trial) -> Error:
+    """Finds out which events have branch stacks here, if any has."""
+    if attr.precise and attr.type in (Type.HARDWARE, Type.RAW) and probe.opens(replace(attr, precise=0)):
+        return EventError(
+            f"on this CPU, {name} is either precise or has branch stacks. Leave out the `p`, or use :P."
+        )
+    alone = Trial(replace(probe.event, variants=()), probe.pid, probe.cpu)
+    cycles = Attr(Type.HARDWARE, 0, 65536, Sample.BRANCH_STACK, branch_sample_type=attr.branch_sample_type)
+    if alone.opens(cycles):
+        return UnsupportedError(f"on this machine, {name} cannot give branch stacks. `cycles` can.")
+    if alone.opens(replace(cycles, type=Type.RAW, config=_TAKEN_BRANCHES)):
+        return EventError(
+            f"this CPU gives branch stacks through AMD's BRS, which cannot sample {name} like that. It takes only "
+            "the event `cpu/event=0xc4/`, of taken branches, and a fixed period above 16, not a frequency."
+        )
+    return UnsupportedError(
+        f"on this machine, {name} cannot give branch stacks, which need LBR, BRS or BRBE in the CPU and a hardware "
+        "event. Most hypervisors hide those."
+    )
+
+
+def _simplifications(name: str, attr: Attr, probe: Trial) -> Iterator[tuple[Attr, Error]]:
     """Ever plainer attributes, each with what to say if it is the first that opens."""
+    if attr.sample_type & Sample.BRANCH_STACK:
+        blame = _about_branches(name, attr, probe)
+        # Intel's driver goes by the kind of branch, even without the bit.
+        attr = replace(attr, sample_type=attr.sample_type & ~int(Sample.BRANCH_STACK), branch_sample_type=0)
+        yield attr, blame
     if attr.read_format:
         attr = replace(attr, read_format=0)
         yield (
@@ -146,6 +180,14 @@ def _simplifications(name: str, attr: Attr) -> Iterator[tuple[Attr, Error]]:
         if attr.sample_type & bits:
             attr = replace(attr, sample_type=attr.sample_type & ~int(bits))
             yield attr, UnsupportedError(f"on this machine, {name} cannot give {what}.")
+    if attr.precise and 0 < attr.period < _SHORTEST_PRECISE and not attr.flags & Flag.FREQ:
+        cure = (
+            f"Use a period of {_SHORTEST_PRECISE} or more, or :P for the most precision that this one allows."
+        )
+        blame = EventError(
+            f"this CPU cannot sample {name} that precisely with a period of {attr.period}. {cure}"
+        )
+        yield replace(attr, period=_SHORTEST_PRECISE), blame
     for precise in reversed(range(attr.precise)):
         attr = replace(attr, precise=precise)
         cure = f"Use :{'p' * precise}, or :P for the most there is." if precise else "Leave out the `p`."

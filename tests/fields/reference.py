@@ -41,12 +41,16 @@ missing.
 
 `mem_dtlb` and `mem_blk` are sets of bits, and `==` compares the whole set: `mem_dtlb & any_miss` finds every
 miss. Ivy Bridge, and IBS under Linux 6.1, set only the older level bits. `mem_lvl` and `mem_remote` then come
-from those, and a level that was only missed gives `na`.
+from those. A level that was only missed gives `na`, on any processor.
+
+Before Zen 4, IBS cannot tell L3 from another core's cache, and gives `any_cache` for both. Its only snoop is `hitm`,
+and Zen 3 lacks that too. A filter that looks for a value which the processor never gives brings a notice.
 
 ## Registers
 
 `reg.NAME` is a `uint64`: the register when the sample was taken. In a sample taken in the kernel, it is the
-kernel's.
+kernel's. Under IBS, `reg.ip` is the measured op's, but the others are those of the interrupt that follows it. PEBS
+records them itself, just after the instruction.
 
 {registers}
 
@@ -63,8 +67,8 @@ Errata 1238 and 1293 apply to family 19h below model 10h (Zen 3 servers). There,
 software prefetches and for misses without a miss buffer, and a fetch's page size follows the table of erratum
 1347. For a recording, the CPU is the one that its header names.
 
-`ibs.data_src` is AMD's own number, whose meaning changed with Zen 4. `mem_lvl` means the same on every
-generation.
+`ibs.data_src` is AMD's own number, whose meaning changed with Zen 4. `mem_lvl` names the same
+sources on every generation, except for L3.
 
 | `ibs.data_src` | before Zen 4 | from Zen 4 |
 |---|---|---|

@@ -81,3 +81,16 @@ def test_extended_snoop_bits_have_values_of_their_own():
 def test_older_level_bits(older_bits, expression):
     assert holds(expression, older_bits << 5)
     assert holds(expression, older_bits << 5 | 15 << 33)
+
+
+@pytest.mark.parametrize(
+    ("word", "expression"),
+    [
+        (0x600080082, "mem_lvl == na and not mem_remote"),
+        (2 | 0x102 << 5 | 3 << 33 | 1 << 37, "mem_lvl == ram and mem_remote"),
+        (2 | 0x402 << 5 | 3 << 33 | 1 << 37, "mem_lvl == l3 and mem_remote"),
+    ],
+)
+def test_the_number_of_l3_is_not_always_a_hit_there(word, expression):
+    """These are the sources 0x00, 0x0b and 0x08 of pebs_data_source in Linux's arch/x86/events/intel/ds.c."""
+    assert holds(expression, word)

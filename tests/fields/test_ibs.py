@@ -128,6 +128,11 @@ LOAD, STORE, MISS, UNCACHED, NO_MAB, LINEAR, PHYSICAL, L2_MISS, PREFETCH = (
         ("page_size", ZEN5, None, 0, 0, PHYSICAL | bits(5), 1 << 30),
         ("page_size", ZEN5, None, 0, 0, PHYSICAL | bits(4, 5), None),
         ("mem_width", ZEN4, GENOA, 0, 0, 0, None),
+        ("dc_l1tlb_miss", ZEN4, GENOA, 0, 0, LINEAR | bits(2), True),
+        ("dc_l1tlb_miss", ZEN5, None, 0, 0, LINEAR | bits(2), None),
+        ("dc_l2tlb_miss", ZEN5, None, 0, 0, LINEAR | bits(3), None),
+        ("dc_l2tlb_miss", ZEN5, None, 0, 0, LINEAR | PHYSICAL | bits(3), True),
+        ("tlb_refill_lat", ZEN5, None, 0, 0, LINEAR | 9 << 48, None),
     ],
 )
 def test_op_validity_errata_and_generations(name, caps, cpuid, data1, data2, data3, expected):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from pyperfbpf.fields import processors
 from pyperfbpf.fields.table import FIELDS
 from tests.fields.stores import IBS_FETCH, IBS_OP, samples_of
 from tests.support import ROOT
@@ -43,11 +44,18 @@ def test_the_enums_are_in_the_order_of_the_table(reader, header):
     assert dict(enumerate(re.findall(r"PPB_\w+", body[1]))) == names
 
 
+def test_both_know_the_same_weights_of_each_model():
+    cases = re.findall(r"((?:\s+case 0x\w+:)+)\s+return (\d)", (INCLUDE / "pyperfbpf/sample.h").read_text())
+    models = {int(count): {int(model, 16) for model in re.findall(r"0x\w+", text)} for text, count in cases}
+    assert models == {1: processors.ONE_WEIGHT, 2: processors.TWO_WEIGHTS}
+
+
 def test_data_src(library):
     rng = random.Random(1)
     words = [rng.getrandbits(64) & rng.getrandbits(64) for _ in range(2000)]
     words += [rng.getrandbits(64) & ~(0x3FFF << 5 | 15 << 33) | older << 5 for older in range(1 << 14)]
     words += [word | 15 << 33 for word in words[:2000]]
+    words += [3 << 33 | older << 5 for older in range(1 << 10)]
     samples = samples_of({"data_src": words})
     for field in fields_read_by("mem"):
         expected = [call(library.decode_mem, ctypes.c_uint64(word), field.argument) for word in words]

@@ -4,10 +4,12 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf.fields.bits import Sample
+from pyperfbpf.fields.store import Machine
 from pyperfbpf.filters.kernel.program import Route
 from pyperfbpf.live.planning.options import check_options
 from pyperfbpf.live.planning.request import Checker
 from pyperfbpf.live.planning.sampler import Conditions, plan_sampler
+from pyperfbpf.live.sources.impossible import impossible
 from pyperfbpf.live.sources.perf_event import PerfEvent
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.perf.attr import Attr, Flag, Type
@@ -25,9 +27,9 @@ HYBRID = Event(
 IBS_OP = Event("ibs_op//", "ibs_op", (Variant(Attr(11)),), ibs="op")
 
 
-def plan(event, max_stack=127, **given):
+def plan(event, max_stack=127, prepared=True, **given):
     request = Checker(PerfEvent(event, "x86_64"), Subject()).request(check_options(given))
-    return plan_sampler(request, Conditions("x86_64", max_stack=max_stack))
+    return plan_sampler(request, Conditions("x86_64", prepared, max_stack=max_stack))
 
 
 def test_a_rejected_fault_has_nothing_prepared():
@@ -68,11 +70,45 @@ def test_pebs_with_a_fixed_period_cannot_buffer_records_past_the_program(given):
         assert variant.attr.flags & Flag.USE_CLOCKID
 
 
-def test_pebs_records_the_registers_that_dwarf_unwinds_from():
-    made = plan(HYBRID, where="weight > 100", stacks="dwarf")
-    attr = made.event.variants[0].attr
+@pytest.mark.parametrize("event", [HYBRID, IBS_OP], ids=["PEBS", "IBS"])
+@pytest.mark.parametrize("where", [None, "weight > 100"])
+def test_a_precise_event_is_never_unwound_from_the_drivers_registers(event, where):
+    made = plan(event, where=where, stacks="dwarf")
+    assert made.action.sections == ("callchain", "stack_copy")
+    assert not made.carrier.sample_type & Sample.REGS_USER
+
+
+@pytest.mark.parametrize("stacks", [True, "dwarf"])
+def test_a_precise_event_that_must_write_its_own_samples(stacks):
+    """PEBS gives the registers of its own instruction only for REGS_INTR, and IBS never does."""
+    attr = plan(HYBRID, prepared=False, fields=["phys_addr"], stacks=stacks).event.variants[0].attr
     assert attr.sample_type & Sample.REGS_INTR
-    assert attr.sample_regs_intr == made.carrier.sample_regs_user != 0
+    assert attr.sample_regs_intr == attr.sample_regs_user != 0
+    made = plan(IBS_OP, prepared=False, fields=["phys_addr"], stacks=stacks)
+    assert not made.carrier.sample_type & Sample.REGS_USER
+    assert not made.carrier.flags & Flag.EXCLUDE_CALLCHAIN_USER
+    assert "ibs.phys_addr" in made.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("event", "cpuid", "where", "cure"),
+    [
+        (IBS_OP, "AuthenticAMD,25,1,1", "mem_snoop == hitm", "any_cache"),
+        (IBS_OP, "AuthenticAMD,25,80,0", "user and not (hitm != mem_snoop)", "any_cache"),
+        (IBS_OP, "AuthenticAMD,25,17,1", "mem_snoop == hitm", None),
+        (IBS_OP, "AuthenticAMD,23,49,0", "mem_snoop == hitm", None),
+        (IBS_OP, "AuthenticAMD,23,49,0", "mem_lvl in {l3, ram}", "any_cache"),
+        (IBS_OP, "AuthenticAMD,23,49,0", "mem_lvl in {l2, ram}", None),
+        (IBS_OP, "AuthenticAMD,26,2,1", "mem_lvl == l3", None),
+        (IBS_OP, "AuthenticAMD,26,2,1", "mem_dtlb == l1_miss", "l2_hit"),
+        (HYBRID, "GenuineIntel,6,106,6", "weight2 > 9", "`weight`"),
+        (HYBRID, "GenuineIntel,6,143,8", "weight2 > 9 and mem_snoop == hit", None),
+    ],
+)
+def test_a_condition_that_this_processor_never_meets_names_what_works(event, cpuid, where, cure):
+    checked = plan(event, where=where).where.tree
+    said = list(impossible(event, Machine("x86_64", cpuid=cpuid), checked))
+    assert len(said) == bool(cure) and all(cure in text for text in said)
 
 
 @pytest.mark.parametrize("where", [None, "user"])

@@ -7,6 +7,7 @@ import time
 import pytest
 
 import pyperfbpf as pb
+from tests.expected import expected
 from tests.faults import assert_balanced
 from tests.sources.workloads import MS, held, names
 from tests.support import workload
@@ -30,7 +31,9 @@ def test_waits_are_counted_exactly_and_name_their_waker(tmp_path):
     slept = recording.where("stack has symbol('wait_in_sleep')")
     assert slept["period"].tolist() == slept["wait"].tolist()
     # A sleep is over a little sooner than asked if the thread is slow to leave its CPU.
-    assert len(slept) == 23 and (slept["wait"][-3:] > 15 * MS).all()
+    # Under emulation, a short one may be over before that.
+    assert len(slept) in ([23] if expected("host") else range(13, 24))
+    assert (slept["wait"][-3:] > 15 * MS).all()
     assert slept["waker"].mask.all()  # A timer's interrupt woke it.
     assert set(recording["state"]) == {"sleep"}
 

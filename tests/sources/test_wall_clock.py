@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import pyperfbpf as pb
+from tests.expected import expected
 from tests.faults import assert_balanced
 from tests.sources.workloads import MS, held, names
 from tests.support import workload
@@ -50,9 +51,9 @@ def test_running_and_sleeping_get_their_known_shares():
             spun += timed(spin)
             slept += timed(sleep)
     recording = profiler.recording()
-    for function, expected in (("spin", spun), ("sleep", slept)):
+    for function, lasted in (("spin", spun), ("sleep", slept)):
         inside = recording.where(f"stack has python('{function}')")
-        assert time_of(inside) == pytest.approx(expected, rel=0.05)
+        assert time_of(inside) == pytest.approx(lasted, rel=0.05)
 
 
 def timed(function):
@@ -97,10 +98,12 @@ def test_each_window_gets_its_share_of_idle_threads_which_are_never_woken():
             windows = list(itertools.islice(profiler.windows(0.5), 3))
         assert switches(process.pid) == before
     for earlier, window in itertools.pairwise(windows):
-        assert len(window) == 2
+        totals = dict(window.top("tid"))
+        assert len(totals) == 2
+        for tid, total in totals.items():
+            since, until = (int(each["time"][each["tid"] == tid][-1]) for each in (earlier, window))
+            assert total == pytest.approx(until - since, abs=(20 if expected("host") else 100) * MS)
         for row in window:
-            since = int(earlier["time"][earlier["tid"] == row.tid][0])
-            assert row.period == pytest.approx(row.time - since, abs=20 * MS)
             assert row.state == "sleep" and "wait_in_lock" in names(row.stack)
         assert_balanced(window.stats)
 

@@ -91,6 +91,10 @@ def _fetch(caps, flags, **values):
     return _build("ibs_fetch", caps, flags, fetch_maxcnt=0x100, **values)
 
 
+def load(address, latency):
+    return _access(ZEN4, "ld_op dc_miss", address, IbsOpRip=0x401200, dc_miss_lat=latency)
+
+
 #: One record of each common kind. An op_mem_width of n means 2 ** (n - 1) bytes.
 TYPICAL = {
     "ibs_op": {

@@ -3,13 +3,14 @@
 import os
 import struct
 import subprocess
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyperfbpf as pb
 from tests.support import workload
 
-_LAYOUT = struct.Struct("<IIQII9Q5Q96Q")
+_LAYOUT = struct.Struct("<IIQII9Q6Q96Q")
 _PMUS = ("ibs_op", "ibs_fetch", "cpu")
 
 MEM_LOADS = "cpu/mem-loads,ldlat=30/P"
@@ -29,6 +30,7 @@ class Record:
     addr: int = 0
     weight: int = 0
     txn: int = 0
+    discarded: int = 0
     #: (source, target, flags)
     branches: tuple = ()
 
@@ -44,7 +46,7 @@ class Record:
         return _LAYOUT.pack(
             *(_PMUS.index(self.pmu), self.in_user, self.data_src, self.caps, len(self.present)),
             *_padded(self.registers, 9),
-            *(self.ip, self.addr, self.weight, self.txn, len(self.branches)),
+            *(self.ip, self.addr, self.weight, self.txn, self.discarded, len(self.branches)),
             *_padded([word for branch in self.branches for word in branch], 96),
         )
 
@@ -69,10 +71,24 @@ def _padded(words, length):
 def load_module():
     if not Path("/dev/replay").exists():
         found = subprocess.check_output(
-            ["grep", "-E", " (perf_event_overflow|perf_callchain)$", "/proc/kallsyms"]
+            ["grep", "-E", " (perf_event_overflow|perf_callchain|perf_log_lost_samples)$", "/proc/kallsyms"]
         )
         addresses = [f"{name}=0x{at}" for at, _, name in map(str.split, found.decode().splitlines())]
         subprocess.run(["/boot/busybox", "insmod", "/boot/replay.ko", *addresses], check=True)
+
+
+@contextmanager
+def modelling(**parameters):
+    """Has the replay PMUs act as those of another processor. pmu/core.c has the parameters."""
+    paths = {Path("/sys/module/replay/parameters", name): value for name, value in parameters.items()}
+    before = {path: path.read_text() for path in paths}
+    try:
+        for path, value in paths.items():
+            path.write_text(str(value))
+        yield
+    finally:
+        for path, value in before.items():
+            path.write_text(value)
 
 
 class Player:

@@ -4,13 +4,13 @@ import dataclasses
 import os
 import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 
 import pyperfbpf as pb
 from tests.vm.accounts import assert_accounted
 from tests.vm.ibs_records import TYPICAL
+from tests.vm.replay import modelling
 
 pytestmark = [pytest.mark.kernel, pytest.mark.needs("replay_pmu")]
 
@@ -105,10 +105,6 @@ def test_branch_stacks_are_refused_by_name(replay):
 
 @pytest.mark.parametrize(("event", "ips"), [("cycles:p", [USER, KERNEL]), ("cycles:uP", [USER])])
 def test_precise_cycles_are_ibs_on_amd(replay, event, ips):
-    switch = Path("/sys/module/replay/parameters/amd")
-    switch.write_text("Y")
-    try:
+    with modelling(amd="Y"):
         recording = replay.record(event, [at(USER), at(KERNEL)], where="ibs.st_op")
-    finally:
-        switch.write_text("N")
     assert recording["ip"].tolist() == ips

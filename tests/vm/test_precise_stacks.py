@@ -11,7 +11,7 @@ from tests.vm.replay import Record
 pytestmark = [
     pytest.mark.kernel,
     pytest.mark.needs("replay_pmu"),
-    pytest.mark.parametrize("event", ["ibs_op//", "cycles:pp"]),
+    pytest.mark.parametrize("event", ["ibs_op//", "instructions:pp"]),
 ]
 
 
@@ -32,8 +32,8 @@ def records(event, count):
     [
         (True, None, range(12)),
         (True, "stack has symbol('right')", range(1, 12, 2)),
-        # DWARF would start a user sample's walk at its address, which here is made up.
-        ("dwarf", "kernel", range(0, 12, 3)),
+        # A user sample's address is made up, so a walk that started from it would find nothing.
+        ("dwarf", None, range(12)),
     ],
 )
 def test_each_sample_has_its_own_stack(replay, event, stacks, where, kept):

@@ -7,6 +7,7 @@ import pytest
 import pyperfbpf as pb
 from tests.support import workload
 from tests.vm.accounts import assert_accounted
+from tests.vm.replay import MEM_LOADS, Record
 
 pytestmark = [pytest.mark.kernel, pytest.mark.needs("guest")]
 
@@ -33,6 +34,14 @@ def test_throttling_is_counted_even_if_no_sample_is_kept(low_limit, where):
     recording = pb.record("cpu-clock", pb.Command([workload("burn.c"), "300"]), period=200_000, where=where)
     assert recording.stats.throttled > 0
     assert_accounted(recording)
+
+
+@pytest.mark.needs("replay_pmu")
+@pytest.mark.parametrize("where", ["weight > 0", "mem_op == load"], ids=["alone", "in a group"])
+def test_a_memory_event_says_that_it_was_throttled(replay, low_limit, where):
+    """`data_src` takes mem-loads-aux as a leader, and from Linux 6.16 only that one says so."""
+    stats = replay.record(MEM_LOADS, [Record("cpu", ip=1)] * 200, where=where).stats
+    assert stats.seen == 200 and 0 < stats.throttled <= 200
 
 
 def test_nothing_is_throttled_under_the_limit():

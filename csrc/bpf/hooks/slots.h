@@ -41,15 +41,18 @@ static __always_inline struct ppb_cpu *pass_lane(__u64 from, __u64 to)
 	return NULL;
 }
 
+static __always_inline struct ppb_cpu *fixed_slot(void)
+{
+	return entry() == PPB_ENTRY_ASLEEP ? slot_at(asleep_slot) : lane(entry() == PPB_ENTRY_TICK);
+}
+
 /* The slot that the dispatcher has prepared for the generated filter. */
 ROUTINE find_slot(void)
 {
 	__u64 thread;
 
-	if (entry() == PPB_ENTRY_ASLEEP)
-		return (long)slot_at(asleep_slot);
 	if (entry() != PPB_ENTRY_CALL)
-		return (long)lane(entry() == PPB_ENTRY_TICK);
+		return (long)fixed_slot();
 	thread = bpf_get_current_pid_tgid();
 	return (long)pass_lane(thread, thread);
 }

@@ -76,14 +76,19 @@ static __always_inline void note_wait(struct ledger *ledger, __u64 task_state)
 /* The arguments of sched_switch are whether the thread was preempted, it, the next thread, and its state. */
 ROUTINE on_switch(__u64 *arguments)
 {
-	struct ledger *ledger = open_ledger(arguments, lane(0));
+	struct ppb_cpu *cpu = lane(0);
+	struct ledger *ledger;
 
-	if (ledger) {
+	if (!cpu)
+		return 0;
+	if ((ledger = open_ledger(arguments, cpu))) {
 		note_wait(ledger, (__u8)arguments[0] ? 0 : (__u32)arguments[3]);
-		ledger->since = bpf_ktime_get_ns();
-	} else if ((ledger = ledger_of(ppb__task()))) {
-		ledger->since = 0;
+		ledger->since = cpu->hit.switched_at = bpf_ktime_get_ns();
+		return 0;
 	}
+	cpu->hit.switched_at = 0;
+	if ((ledger = ledger_of(ppb__task())))
+		ledger->since = 0;
 	return 0;
 }
 
@@ -134,13 +139,17 @@ ROUTINE on_resume(void *ctx)
 {
 	struct ledger *ledger = ledger_of(ppb__task());
 	struct ppb_cpu *cpu;
-	__u64 since;
+	__u64 since, now;
 
 	if (!ledger || !ledger->since)
 		return 0;
 	since = __sync_lock_test_and_set(&ledger->since, 0);
 	cpu = lane(0);
-	if (since && cpu && weigh_wait(cpu, ledger, bpf_ktime_get_ns() - since))
+	if (!since || !cpu)
+		return 0;
+	/* Reading the clock is a good part of the cost, and the switch that has just ended may have read it. */
+	now = cpu->hit.switched_at > since ? cpu->hit.switched_at : bpf_ktime_get_ns();
+	if (weigh_wait(cpu, ledger, now - since))
 		judge(ctx, cpu);
 	return 0;
 }
@@ -211,7 +220,7 @@ ROUTINE is_still_waiting(void *ctx, struct ppb_cpu *cpu)
 
 static __always_inline bool read_hit(__u64 *out, __u64 offset)
 {
-	struct ppb_cpu *cpu = (void *)find_slot();
+	struct ppb_cpu *cpu = fixed_slot();
 
 	return cpu && (*out = *(__u64 *)((char *)&cpu->hit + offset)) != NO_WAKER;
 }

@@ -87,8 +87,8 @@ class Assembler:
         self.set(register, base)
         self.compute("+", register, offset)
 
-    def load(self, register: Register, base: Register, offset: int) -> None:
-        self._emit(0x79, register, base.value, offset)
+    def load(self, register: Register, base: Register, offset: int, size: int = 8) -> None:
+        self._emit({1: 0x71, 2: 0x69, 4: 0x61, 8: 0x79}[size], register, base.value, offset)
 
     def store(self, base: Register, offset: int, operand: Register | int) -> None:
         if isinstance(operand, Register):

@@ -10,7 +10,7 @@ from pyperfbpf.fields.table import FIELDS
 from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel import labels, python
 from pyperfbpf.filters.kernel.assembler import R0, R1, R2, Label, Register
-from pyperfbpf.filters.kernel.frame import CPU, WORD, At, Frame, Function
+from pyperfbpf.filters.kernel.frame import CONTEXT, CPU, WORD, At, Frame, Function
 from pyperfbpf.filters.kernel.regions import Exits, Regions
 from pyperfbpf.filters.kernel.symbol_ranges import SymbolRanges
 
@@ -71,6 +71,8 @@ class Expressions:
         asm = self._asm
         if isinstance(node, tree.Const):
             asm.set(R0, node.value)
+        elif isinstance(node, tree.Load) and (offset := self._in_context(node)):
+            asm.load(R0, CONTEXT, offset, node.size)
         elif isinstance(node, _Source):
             self._source(node, unknown)
         elif isinstance(node, tree.Binary):
@@ -85,6 +87,13 @@ class Expressions:
         else:
             assert isinstance(node, tree.Truth)  # floats exist only on recordings
             self._truth(node.condition, unknown)
+
+    def _in_context(self, node: tree.Load) -> int:
+        """The offset of a tracepoint's argument that needs no helper to read it, or 0."""
+        offset = node.offset.value if node.space == "raw" and isinstance(node.offset, tree.Const) else 0
+        return (
+            offset if WORD <= offset <= self._frame.record_size - node.size and not offset % node.size else 0
+        )
 
     def _chain(self, node: tree.And | tree.Or, exits: Exits) -> None:
         """Generates `and` or `or`. An unknown term is only noted, since a later term may still decide the

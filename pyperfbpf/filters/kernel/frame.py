@@ -103,6 +103,8 @@ class Frame:
         self.stack_routines = ("read_stack", "stack_is_whole") if walks else ("read_chain", "chain_is_whole")
         #: Whether Python's frames are to be placed among the native ones, and whether any code reads them.
         self.anchors_python, self.reads_python = anchors_python, False
+        #: How many bytes of a tracepoint's record are always there, in the program's context.
+        self.record_size = 0
         self.table = bytearray()
         self.callbacks: dict[Hashable, Code] = {}
         self._used = 0

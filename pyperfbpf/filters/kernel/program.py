@@ -46,6 +46,10 @@ class Action:
     mixed: bool = False
     #: For a hook, its kind of program (enum ppb_entry). Such a program is linked with hook.bpf.c's routines.
     entry: int | None = None
+    #: How many slots each CPU has.
+    lanes: int = 1
+    #: For a tracepoint, the size of its record without the strings.
+    record_size: int = 0
     #: The id of a gate that follows tasks, or 0. Other gates are the dispatcher's business.
     task_gate: int = 0
 
@@ -94,6 +98,7 @@ def generate(
     routines: Mapping[Hashable, Code],
 ) -> tuple[Code, Frame]:
     asm, frame = Function(routines), Frame(walks=action.walks, anchors_python=action.mixed)
+    frame.record_size = action.record_size
     exits, dropped = Exits(Label(), Label(), Label()), Label()
     _find_cpu(asm, action)
     if action.entry == lib.PPB_ENTRY_ASLEEP:  # An iterator cannot make a tail call, so it has no dispatcher.
@@ -132,8 +137,14 @@ def generate(
 
 def _find_cpu(asm: Function, action: Action) -> None:
     asm.set(CONTEXT, R1)
-    if action.entry is None:
+    if action.entry in (
+        None,
+        lib.PPB_ENTRY_TRACEPOINT,
+        lib.PPB_ENTRY_RESUME,
+    ):  # These work in the first lane.
         asm.call_helper(_GET_SMP_PROCESSOR_ID)
+        if action.lanes > 1:
+            asm.compute("*", R0, action.lanes)
         asm.store(FP, -WORD, R0)
         asm.load_map(R1, CPUS)
         asm.address(R2, FP, -WORD)

@@ -33,20 +33,28 @@ enum ppb_mem_level {
 /* The word that the kernel writes when the PMU says nothing. */
 #define PPB_DATA_SRC_NA 0x1e05080021ULL
 
-/* Ivy Bridge, and IBS under Linux 6.1, give no level number: they set only the older PERF_MEM_LVL_* bits. */
+/* Whether the word only names a level that was missed, which is not where the data came from. */
+static __always_inline bool ppb__mem_missed(__u64 data_src)
+{
+	return (data_src >> 5 & 6) == 4;
+}
+
+/*
+ * Ivy Bridge, and IBS under Linux 6.1, give no level number: they set only the older PERF_MEM_LVL_* bits. Intel's
+ * driver gives the number of L3 to two kinds of miss: an unknown source, and another node's RAM.
+ */
 static __always_inline bool ppb__mem_has_number(__u64 data_src)
 {
 	__u64 number = data_src >> 33 & 15;
 
+	if (ppb__mem_missed(data_src) || (number == PPB_LVL_L3 && data_src >> 5 & 0x380))
+		return false;
 	return number != 0 && number != PPB_LVL_NA;
 }
 
-/* The older bits, or none if they only name a level that was missed. */
 static __always_inline __u64 ppb__mem_older_bits(__u64 data_src)
 {
-	__u64 bits = data_src >> 5 & 0x3fff;
-
-	return (bits & 6) == 4 ? 0 : bits;
+	return ppb__mem_missed(data_src) ? 0 : data_src >> 5 & 0x3fff;
 }
 
 static __always_inline __u64 ppb__mem_level(__u64 data_src)

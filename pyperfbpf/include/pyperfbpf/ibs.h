@@ -124,6 +124,7 @@ static __always_inline bool ppb__ibs_op(const struct ppb_ibs_record *r, enum ppb
 {
 	__u64 data = r->regs[2], data3 = r->regs[4], value;
 	bool cached = !PPB__BIT(data3, 14), linear = PPB__BIT(data3, 17), branch = PPB__BIT(data, 37);
+	bool looked_up = linear && (PPB__BIT(data3, 18) || !(r->caps & PPB_IBS_CAP_PAGE_SIZE));
 
 	switch (field) {
 	case PPB_IBS_LIN_ADDR:
@@ -147,11 +148,11 @@ static __always_inline bool ppb__ibs_op(const struct ppb_ibs_record *r, enum ppb
 		return ppb__ibs_give(out, ppb__ibs_bits(data3, 32, 16),
 				     cached && (PPB__BIT(data3, 0) || !PPB__BIT(data3, 7)));
 	case PPB_IBS_DC_L1TLB_MISS:
-		return ppb__ibs_give(out, PPB__BIT(data3, 2), linear);
+		return ppb__ibs_give(out, PPB__BIT(data3, 2), looked_up);
 	case PPB_IBS_DC_L2TLB_MISS:
-		return ppb__ibs_give(out, PPB__BIT(data3, 3), linear);
+		return ppb__ibs_give(out, PPB__BIT(data3, 3), looked_up);
 	case PPB_IBS_TLB_REFILL_LAT:
-		return ppb__ibs_give(out, ppb__ibs_bits(data3, 48, 16), linear);
+		return ppb__ibs_give(out, ppb__ibs_bits(data3, 48, 16), looked_up);
 	case PPB_IBS_DC_MIS_ACC:
 		return ppb__ibs_give(out, PPB__BIT(data3, 8), true);
 	case PPB_IBS_DC_LOCKED_OP:

@@ -2,7 +2,7 @@
 /* Readers of what the event measured. Include pyperfbpf.h instead. */
 #pragma once
 
-/* pyperfbpf sets these when it loads the object. They select the IBS errata. */
+/* pyperfbpf sets these when it loads the object. They select the IBS errata, and the weights of PEBS. */
 const volatile __u32 ppb_cpu_family __weak = 0;
 const volatile __u32 ppb_cpu_model __weak = 0;
 
@@ -82,14 +82,31 @@ static __always_inline bool ppb_weight(struct bpf_perf_event_data *ctx, __u64 *o
 	return ppb__packed_weight(ctx, 0, 0xffffffff, out);
 }
 
+/* How many weights Intel's models give. Some kernels leave the others uninitialised. */
+static __always_inline int ppb__weights(void)
+{
+	switch (ppb_cpu_family == 6 ? ppb_cpu_model : 0) {
+	case 0:
+		return 3;
+	case 0x6a: case 0x6c: case 0x7d: case 0x7e: case 0x86: case 0x8c: case 0x8d: case 0x96: case 0x9c:
+	case 0x9d: case 0xa7:
+		return 1;
+	case 0x8f: case 0x97: case 0x9a: case 0xaf: case 0xb6: case 0xb7: case 0xba: case 0xbe: case 0xbf:
+	case 0xcf:
+		return 2;
+	default: /* The driver learnt of the third in Linux 6.3, which also brought this member. */
+		return bpf_core_field_exists(struct perf_sample_data___ppb, dyn_size) ? 3 : 2;
+	}
+}
+
 static __always_inline bool ppb_weight2(struct bpf_perf_event_data *ctx, __u64 *out)
 {
-	return ppb__packed_weight(ctx, 32, 0xffff, out);
+	return ppb__weights() >= 2 && ppb__packed_weight(ctx, 32, 0xffff, out);
 }
 
 static __always_inline bool ppb_weight3(struct bpf_perf_event_data *ctx, __u64 *out)
 {
-	return ppb__packed_weight(ctx, 48, 0xffff, out);
+	return ppb__weights() == 3 && ppb__packed_weight(ctx, 48, 0xffff, out);
 }
 
 /* Where a kernel runs the program on an unprepared sample, these two give what preparing would. */

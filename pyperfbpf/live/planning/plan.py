@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pyperfbpf.errors import UnsupportedError
+from pyperfbpf.errors import Error, UnsupportedError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.live.planning.events import Events, check_together, list_events
 from pyperfbpf.live.planning.options import Options
 from pyperfbpf.live.planning.request import Checker, Request
 from pyperfbpf.live.planning.sampler import Conditions, SamplerPlan, plan_sampler, quiet_attr, sample_bits
-from pyperfbpf.live.sources.source import PREPARED
+from pyperfbpf.live.sources.source import PREPARED, Source
 from pyperfbpf.live.system import probes
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.perf.attr import Attr, Flag
@@ -63,9 +64,25 @@ def check_requests(given: Events, subject: Subject, options: Options) -> list[Re
     sources = [event._source(subject, several=len(events) > 1) for event in events]
     check_together(sources)
     return [
-        Checker(source, subject).request(event._apply(options, source, several=len(events) > 1))
+        _request(source, subject, event._apply(options, source, several=len(events) > 1))
         for event, source in zip(events, sources, strict=True)
     ]
+
+
+def _request(source: Source, subject: Subject, options: Options) -> Request:
+    """How precise `:P` can be depends on the period and the fields, so the very attributes of the plan are tried.
+
+    If none opens, the first is kept, and opening it explains why.
+    """
+    first = Checker(source, subject).request(options)
+    others = source.less_precise()
+    for candidate in (source, *others) if others else ():
+        with suppress(Error):  # A less precise event may lack a field.
+            request = first if candidate is source else Checker(candidate, subject).request(options)
+            planned = plan_sampler(request, _conditions(request, subject))
+            if probes.opens(planned.event, 0 if candidate.follows_tasks else -1):
+                return request
+    return first
 
 
 def make_plan(requests: Sequence[Request], subject: Subject) -> Plan:

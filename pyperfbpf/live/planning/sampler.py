@@ -28,6 +28,10 @@ _MAX_SLOTS = 64
 _STACK_COPY = 32 << 10
 _DEEPEST = (1 << 16) - 1  # that an attr can state
 _ANY_BRANCH = 1 << 3
+_IBS_BY_FRAME_POINTER = (
+    "before Linux 6.3, stacks of IBS with `phys_addr` or a page size follow frame pointers. For whole stacks, ask "
+    "for `ibs.phys_addr` or `ibs.page_size` instead."
+)
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,11 @@ def quiet_attr(config: int = DUMMY, sample_type: int = 0, flags: int = 0) -> Att
 
 def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
     source, options = request.checker.source, request.options
+    if source.is_exact and options.stacks == "dwarf":
+        # The kernel would pair the measured ip with the later interrupt's other registers. Our own unwinder takes
+        # them all from the interrupt, and copies the stack wherever it lacks a rule.
+        options = replace(options, stacks="auto")
+        request = replace(request, options=options)
     event, own = source.event, source.own_fields
     stored = {} if request.keys else _stored(request.columns, source)
     trees = [request.where.tree, *request.keys.values(), *request.columns.values()]
@@ -127,11 +136,12 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
     route = _route(request, conditions, stored)
     walks = options.stacks != "fp"
     sends_walk = walks and options.stacks != "dwarf" and "callchain" in stored
-    if (
-        sends_walk and route is Route.PLAIN
-    ):  # There is no payload to send it in, so the stack is copied instead.
-        options, sends_walk = replace(options, stacks="dwarf"), False
     number, is_frequency, notices = source.rate(options.period, options.frequency)
+    notices += tuple(source.remarks(request.where.tree))
+    if sends_walk and route is Route.PLAIN:
+        # There is no payload to send it in, so the stack is copied instead. IBS has no registers to go with that.
+        options, sends_walk = replace(options, stacks="fp" if event.ibs else "dwarf"), False
+        walks, notices = not event.ibs, notices + ((_IBS_BY_FRAME_POINTER,) if event.ibs else ())
     rate = replace(quiet_attr(flags=Flag.FREQ if is_frequency else 0), period=number)
 
     described = _with_columns(rate, stored, options, conditions.arch)
@@ -149,7 +159,7 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
     if event.ibs and sampling.sample_type & Sample.DATA_PAGE_SIZE:
         # The kernel finds the page by the address, which this driver gives only when asked for it by name.
         sampling = replace(sampling, sample_type=sampling.sample_type | Sample.ADDR)
-    if route is not Route.PLAIN and source.is_exact and not event.ibs:
+    if source.is_exact and not event.ibs:
         sampling = _for_pebs(sampling, described)
     if walks and sampling.sample_type & Sample.CALLCHAIN and not options.program:
         sampling = replace(sampling, flags=sampling.flags | Flag.EXCLUDE_CALLCHAIN_USER)

@@ -66,7 +66,10 @@ class HookDispatcher(Dispatcher):
     def prepare(self, stack: ExitStack, where: tree.Condition | None) -> Callable[[], None]:
         loaded, own = {}, stack.enter_context(ExitStack())
         for entry, kind in self._source.entries.items():
-            parts = self._generate(stack, where, replace(self._action, entry=entry))
+            action = replace(
+                self._action, entry=entry, lanes=self._source.lanes, record_size=self._source.record_size
+            )
+            parts = self._generate(stack, where, action)
             loaded[entry] = self._load_as(stack if entry in self._filters else own, entry, kind, *parts)
 
         def use() -> None:

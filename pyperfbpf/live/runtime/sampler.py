@@ -80,9 +80,10 @@ class Sampler:
                             group, self._located(variant.attr), flags, pid, cpu, leader, how
                         )
                         syscall.set_bpf(fd, self.dispatcher.program_fd)
-                        syscall.set_output(fd, self._rings[cpu])
-                        for member in (fd, leader) if self._enabled else ():
-                            if member >= 0:
+                        # From Linux 6.16, only its leader says that a group was throttled.
+                        for member in (fd, leader) if variant.leader else (fd,):
+                            syscall.set_output(member, self._rings[cpu])
+                            if self._enabled:
                                 syscall.enable(member)
             except ProcessLookupError:
                 return False
@@ -140,7 +141,7 @@ class Sampler:
         return self._typed(self.plan.source.finish(counts))
 
     def stats(self, counters: Mapping[str, int], progress: Progress, *, running: bool) -> Stats:
-        lost = counters["lost"] + progress.dropped
+        lost, reached = counters["lost"] + progress.dropped, counters["seen"] + counters["ignored"]
         astray = counters["kept"] - progress.queued - progress.dropped
         if self.plan.action.route is Route.PLAIN and astray > 0:
             # The event's own count of lost records includes those that say that it was throttled.
@@ -150,7 +151,7 @@ class Sampler:
             delivered=progress.queued,
             lost=lost,
             throttled=progress.throttled,
-            missed=None if running else self._missed(counters["seen"] + counters["ignored"]),
+            missed=progress.discarded or (None if running else self._missed(reached)),
         )
 
     def _missed(self, reached: int) -> int | None:

@@ -45,6 +45,8 @@ class Hook(Source):
     entries: Mapping[int, int]
     #: How many of its programs can be under way on one CPU at once.
     lanes = 1
+    #: The bytes of a tracepoint's record, without its strings.
+    record_size = 0
 
     def __init__(self, name: str, config: int) -> None:
         self.event = Event(name, "software", (Variant(Attr(int(Type.SOFTWARE), config)),))

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import errno
 import signal
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pyperfbpf.errors import UnsupportedError, printable
 from pyperfbpf.fields.bits import Sample
+from pyperfbpf.fields.machine import this_machine
 from pyperfbpf.fields.table import FIELDS, HOOKS_GIVE, OF_HOOKS
+from pyperfbpf.filters.tree import Condition
+from pyperfbpf.live.sources.impossible import impossible
 from pyperfbpf.live.sources.rate import Rate, choose_rate
 from pyperfbpf.live.sources.source import PREPARED, Source
 from pyperfbpf.live.system import probes
@@ -23,6 +27,8 @@ _SEE = "See `pyperfbpf list fields`."
 class PerfEvent(Source):
     """An event whose overflows run our program. `arch` is the machine's, as uname gives it."""
 
+    _may_yield = False
+
     def __init__(self, event: Event, arch: str) -> None:
         self.event, self._arch = event, arch
         self.has_own_rate = bool(event.period or event.frequency)
@@ -36,6 +42,7 @@ class PerfEvent(Source):
     def probed(cls, event: Event, arch: str) -> PerfEvent:
         """Tries the event on this kernel, to settle its precision and to see if it can follow threads."""
         source = cls(_settle_precision(event), arch)
+        source._may_yield = event.most_precise
         # Before Linux 6.2, IBS samples whole CPUs only.
         refusal = source.event.ibs and probes.refusal(source.event, 0)
         source.follows_tasks = not (refusal and refusal.errno == errno.EINVAL)
@@ -72,6 +79,18 @@ class PerfEvent(Source):
     def rate(self, period: int | None, frequency: int | None) -> Rate:
         return choose_rate(self.event, period, frequency, self._arch)
 
+    def remarks(self, where: Condition | None) -> Iterable[str]:
+        if where is None or self.event.kind != "hardware":
+            return ()
+        return impossible(self.event, this_machine(), where)
+
+    def less_precise(self) -> Sequence[Source]:
+        levels = reversed(range(self.event.variants[0].attr.precise)) if self._may_yield else ()
+        others = [PerfEvent.probed(_with_precision(self.event, level), self._arch) for level in levels]
+        for other in others:
+            other.is_named = self.is_named
+        return others
+
     def check_signal(self, number: int, limit: int | None) -> None:
         handled = number not in (0, signal.SIGSTOP, signal.SIGKILL)
         if self.event.kind == "breakpoint" and self._arch == "aarch64" and handled and limit != 1:
@@ -82,13 +101,19 @@ class PerfEvent(Source):
 
 
 def _settle_precision(event: Event) -> Event:
-    """The event with the most precision that it opens with, if that is what was asked for."""
+    """The event with the most precision that it has at all, if that is what was asked for."""
     if not event.most_precise:
         return event
     for precise in (2, 1) if event.ibs and not event.pmu.startswith("ibs") else (3, 2, 1):
-        variants = tuple(replace(v, attr=replace(v.attr, precise=precise)) for v in event.variants)
-        candidate = replace(event, variants=variants, most_precise=False)
+        candidate = _with_precision(event, precise)
         refusal = probes.refusal(candidate, -1 if event.ibs else 0)
         if not refusal or isinstance(refusal, PermissionError):  # which the real open will explain
             return candidate
-    return replace(event, most_precise=False, ibs=event.ibs if event.pmu.startswith("ibs") else None)
+    return _with_precision(event, 0)
+
+
+def _with_precision(event: Event, precise: int) -> Event:
+    """AMD's driver hands a core's event to IBS only if it is precise."""
+    variants = tuple(replace(v, attr=replace(v.attr, precise=precise)) for v in event.variants)
+    ibs = event.ibs if precise or event.pmu.startswith("ibs") else None
+    return replace(event, variants=variants, most_precise=False, ibs=ibs)

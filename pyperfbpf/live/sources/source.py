@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
 
 from pyperfbpf.fields.arguments import Argument
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import Store
+from pyperfbpf.filters.tree import Condition
 from pyperfbpf.live.sources.rate import Rate
 from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.perf.events import Event
@@ -54,6 +55,14 @@ class Source:
     def rate(self, period: int | None, frequency: int | None) -> Rate:
         """How often to sample, given what the user asked for."""
         raise NotImplementedError
+
+    def remarks(self, where: Condition | None) -> Iterable[str]:
+        """What the user should be told of a filter that is valid, such as that it can never be true here."""
+        return ()
+
+    def less_precise(self) -> Sequence[Source]:
+        """What may take its place, best first, if the kernel refuses it as it is planned."""
+        return ()
 
     def check_signal(self, number: int, limit: int | None) -> None:
         """Raises if it would do harm to send this signal for each sample."""

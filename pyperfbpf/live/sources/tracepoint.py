@@ -34,12 +34,13 @@ class Tracepoint(Hook):
         if name.startswith("syscalls:"):  # BPF is given a copy of the record that has only its numbers.
             found = replace(found, arguments={n: a for n, a in found.arguments.items() if a.kind == "number"})
         self._format, self.arguments, self.columns = found, found.arguments, tuple(found.columns)
+        self.record_size = max((a.offset + a.size for a in self.arguments.values()), default=8)
 
     def constants(self, period: int) -> Mapping[str, object]:
         arguments = self.arguments.values()
         strings = [a.offset for a in arguments if a.kind == "string"][: lib.PPB_STRINGS]
         return {
-            "record_size": max((a.offset + a.size for a in arguments), default=8),
+            "record_size": self.record_size,
             "string_fields": strings + [0] * (lib.PPB_STRINGS - len(strings)),
         }
 

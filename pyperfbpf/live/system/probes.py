@@ -21,7 +21,7 @@ from pyperfbpf.perf import syscall
 from pyperfbpf.perf.attr import DUMMY, Attr, Flag, Type
 from pyperfbpf.perf.cpus import online_cpus
 from pyperfbpf.perf.events import Event, parse_event
-from pyperfbpf.perf.explain import explain
+from pyperfbpf.perf.explain import Trial, explain
 
 #: The folder with our compiled BPF objects.
 OBJECTS = Path(__file__).parents[2]
@@ -114,6 +114,11 @@ def refusal(event: Event, pid: int) -> OSError | None:
         except OSError as error:
             return error
     return None
+
+
+def opens(event: Event, pid: int) -> bool:
+    """Whether the kernel takes a planned event just as it is, on each kind of core."""
+    return all(Trial(event, pid, min(v.cpus or online_cpus())).opens(v.attr) for v in event.variants)
 
 
 @contextmanager

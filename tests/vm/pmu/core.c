@@ -4,8 +4,28 @@
 
 #include "replay.h"
 
+#define MEM_LOADS 0x1cd
+#define TAKEN_BRANCHES 0xc4
+#define BRS_DEPTH 16
+
 static bool amd;
 module_param(amd, bool, 0644);
+/* What records branches. */
+enum { LBR, NOTHING, BRS };
+static int branches = LBR;
+module_param(branches, int, 0644);
+/* As Linux 6.1 does on Ice Lake, set only the first weight. */
+static bool one_weight;
+module_param(one_weight, bool, 0644);
+
+static int check_branches(const struct perf_event_attr *attr)
+{
+	if (branches == NOTHING)
+		return -EOPNOTSUPP;
+	if (branches == BRS && (attr->config != TAKEN_BRANCHES || attr->freq || attr->sample_period <= BRS_DEPTH))
+		return -EINVAL;
+	return 0;
+}
 
 static int forward_to_ibs(struct perf_event_attr *attr)
 {
@@ -26,13 +46,21 @@ static int init(struct perf_event *event)
 		return forward_to_ibs(attr);
 	if (attr->precise_ip && !is_sampling_event(event))
 		return -EINVAL;
-	return 0;
+	/* These two are Sapphire Rapids' rules. */
+	if (attr->precise_ip == 3 && !attr->freq && attr->sample_period < 128)
+		return -EINVAL;
+	if (attr->config == MEM_LOADS && (attr->sample_type & PERF_SAMPLE_DATA_SRC) && !is_helper(event->group_leader))
+		return -ENODATA;
+	return attr->branch_sample_type ? check_branches(attr) : 0;
 }
 
 static void describe_access(u64 wanted, const struct replay_record *record, struct perf_sample_data *data)
 {
 	if (wanted & PERF_SAMPLE_WEIGHT_TYPE) {
-		data->weight.full = wanted & PERF_SAMPLE_WEIGHT ? (u32)record->weight : record->weight;
+		if (one_weight && (wanted & PERF_SAMPLE_WEIGHT_STRUCT))
+			data->weight.full = (u32)record->weight | 0xa5a5a5a5ULL << 32; /* as if left on the stack */
+		else
+			data->weight.full = wanted & PERF_SAMPLE_WEIGHT ? (u32)record->weight : record->weight;
 		data->sample_flags |= PERF_SAMPLE_WEIGHT_TYPE;
 	}
 	if (wanted & PERF_SAMPLE_DATA_SRC) {
@@ -73,6 +101,10 @@ static void deliver(struct perf_event *event, const struct replay_record *record
 	struct perf_sample_data data;
 	struct pt_regs regs = *interrupted;
 
+	if (record->discarded) {
+		perf_log_lost_samples(event, record->discarded);
+		return;
+	}
 	perf_sample_data_init(&data, 0, event->hw.last_period);
 	if (event->attr.precise_ip)
 		set_exact_ip(&regs, record->ip);
@@ -91,7 +123,7 @@ static const struct attribute_group *files[] = {
 	FOLDER("format", TEXT_FILE("event", "config:0-7"), TEXT_FILE("umask", "config:8-15"),
 	       TEXT_FILE("ldlat", "config1:0-15")),
 	FOLDER("events", TEXT_FILE("mem-loads", "event=0xcd,umask=0x1,ldlat=3"),
-	       TEXT_FILE("mem-stores", "event=0xd0,umask=0x82")),
+	       TEXT_FILE("mem-loads-aux", "event=0x03,umask=0x82"), TEXT_FILE("mem-stores", "event=0xd0,umask=0x82")),
 	FOLDER("caps", TEXT_FILE("branches", "32"), TEXT_FILE("max_precise", "3")),
 	NULL,
 };

@@ -1,13 +1,19 @@
 // SPDX-License-Identifier: MIT
-/* What the replay PMUs share: scheduling, throttling, and the two kernel functions that modules lack. */
+/* What the replay PMUs share: scheduling, throttling, and the kernel functions that modules lack. */
 #include <linux/module.h>
 
 #include "replay.h"
 
-/* Neither is exported, so the loader finds them in /proc/kallsyms. */
-static unsigned long overflow_address, callchain_address;
+/* None is exported, so the loader finds them in /proc/kallsyms. */
+static unsigned long overflow_address, callchain_address, lost_address;
 module_param_named(perf_event_overflow, overflow_address, ulong, 0);
 module_param_named(perf_callchain, callchain_address, ulong, 0);
+module_param_named(perf_log_lost_samples, lost_address, ulong, 0);
+
+void perf_log_lost_samples(struct perf_event *event, u64 lost)
+{
+	((typeof(&perf_log_lost_samples))lost_address)(event, lost);
+}
 
 struct perf_callchain_entry *perf_callchain(struct perf_event *event, struct pt_regs *regs)
 {
@@ -60,6 +66,8 @@ static struct perf_event **slot(struct perf_event *event)
 
 static int add(struct perf_event *event, int flags)
 {
+	if (is_helper(event))
+		return 0;
 	if (*slot(event))
 		return -ENOSPC;
 	stop(event, 0);
@@ -72,7 +80,8 @@ static int add(struct perf_event *event, int flags)
 static void del(struct perf_event *event, int flags)
 {
 	stop(event, PERF_EF_UPDATE);
-	*slot(event) = NULL;
+	if (!is_helper(event))
+		*slot(event) = NULL;
 }
 
 static void read(struct perf_event *event)
@@ -81,7 +90,7 @@ static void read(struct perf_event *event)
 
 int counter_register(struct counter *counter, const char *name, int type)
 {
-	if (!overflow_address || !callchain_address)
+	if (!overflow_address || !callchain_address || !lost_address)
 		return -EINVAL;
 	counter->event = alloc_percpu(struct perf_event *);
 	if (!counter->event)

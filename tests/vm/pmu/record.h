@@ -23,6 +23,8 @@ struct replay_record {
 	__u64 addr;
 	__u64 weight;
 	__u64 txn;
+	/* If this is not 0, the driver reports that it threw so many records away, and makes no sample. */
+	__u64 discarded;
 	__u64 branch_count;
 	__u64 branches[REPLAY_BRANCHES][3];
 };

@@ -18,6 +18,12 @@ struct counter {
 
 extern struct counter ibs_op, ibs_fetch, core;
 
+/* mem-loads-aux, which only leads a group and takes no counter of ours. */
+static inline bool is_helper(const struct perf_event *event)
+{
+	return event->pmu == &core.pmu && event->attr.config == 0x8203;
+}
+
 int counter_register(struct counter *counter, const char *name, int type);
 void counter_overflow(struct perf_event *event, struct perf_sample_data *data, struct pt_regs *regs);
 void save_callchain(struct perf_event *event, struct perf_sample_data *data, struct pt_regs *interrupted);
