@@ -251,6 +251,7 @@ def test_the_inverted_graph_and_a_functions_callers_callees_and_lines(show, crow
     page.click("#callers button", "again")
     assert table(page, "#callers", -1) == {"again": [11.54], "main": [11.54]}  # once, though it recurs
     assert table(page, "#callees", -1) == {"again": [11.54], "scan": [11.54]}
+    assert list(table(page, "#lines", -1).values()) == [[0, 11.54], [0, 11.54]]
     page.click("#top button", "parse")
     source = (ROOT / "tests/workloads/crowd.c").read_text().splitlines()
     line = {text.split()[-2]: f"crowd.c:{n}" for n, text in enumerate(source, 1) if "/* line:" in text}

@@ -50,50 +50,39 @@ export function weightUnder({ size, parent, func }, { own }, marked) {
   return weight;
 }
 
-/** Sums by key, where each stack adds to a key only once. */
-class Sums {
-  /** @param {number} size */
-  constructor(size) {
-    this.weights = new Float64Array(size);
-    this.lastStack = new Uint32Array(size);
-  }
-
-  /**
-   * @param {number} key
-   * @param {number} stack
-   * @param {number} weight
-   */
-  add(key, stack, weight) {
-    if (key < 0 || this.lastStack[key] === stack) return;
-    this.lastStack[key] = stack;
-    this.weights[key] += weight;
-  }
-}
-
 /**
  * A function's callers and callees, by function, and its lines, by site.
  * @param {Profile} profile
  * @param {Tally} tally
  * @param {number} wanted
  */
-export function surroundings({ tree, functions, sites }, { own }, wanted) {
-  const { size, parent, func, site, outermost } = tree;
-  const under = nodesUnder(tree, wanted);
-  const [callers, callees] = [new Sums(functions.length), new Sums(functions.length)];
-  const [lines, ownLines] = [new Sums(sites.line.length), new Float64Array(sites.line.length)];
-  for (let stack = 1; stack < size; stack++) {
-    const weight = own[stack];
-    if (!weight || !under[stack]) continue;
-    if (func[stack] === wanted) ownLines[site[stack]] += weight;
-    for (let node = stack, callee = -1; ; callee = func[node], node = parent[node]) {
-      if (func[node] !== wanted) continue;
-      callers.add(func[parent[node]], stack, weight);
-      callees.add(callee, stack, weight);
-      lines.add(site[node], stack, weight);
-      if (outermost[node]) break;
+export function surroundings({ tree, functions, sites }, { own, total }, wanted) {
+  const { parent, func, site, outermost, firstChild } = tree;
+  const [callers, callees] = [new Float64Array(functions.length), new Float64Array(functions.length)];
+  const [lines, ownLines] = [new Float64Array(sites.line.length), new Float64Array(sites.line.length)];
+  /**
+   * Whether `same` holds for an outer call of the function, which has then counted these stacks already.
+   * @param {number} node
+   * @param {(outer: number, itsCallee: number) => boolean} same
+   */
+  const repeats = (node, same) => {
+    for (let at = node; !(func[at] === wanted && outermost[at]); at = parent[at]) {
+      if (func[parent[at]] === wanted && same(parent[at], at)) return true;
+    }
+    return false;
+  };
+  for (let node = func.indexOf(wanted); node > 0; node = func.indexOf(wanted, node + 1)) {
+    if (!total[node]) continue;
+    const [caller, line] = [func[parent[node]], site[node]];
+    ownLines[line] += own[node];
+    if (!repeats(node, (outer) => site[outer] === line)) lines[line] += total[node];
+    if (caller >= 0 && !repeats(node, (outer) => func[parent[outer]] === caller))
+      callers[caller] += total[node];
+    for (let child = firstChild[node]; child < firstChild[node + 1]; child++) {
+      if (!repeats(node, (_, callee) => func[callee] === func[child])) callees[func[child]] += total[child];
     }
   }
-  return { callers: callers.weights, callees: callees.weights, lines: lines.weights, ownLines };
+  return { callers, callees, lines, ownLines };
 }
 
 /**
@@ -107,8 +96,8 @@ export function pathTo(tree, { own, total }, wanted, inverted) {
   const { size, parent, func } = tree;
   const weights = inverted ? own : total;
   let [end, most] = [0, 0];
-  for (let node = 1; node < size; node++) {
-    if (func[node] === wanted && weights[node] > most) [end, most] = [node, weights[node]];
+  for (let node = func.indexOf(wanted); node > 0; node = func.indexOf(wanted, node + 1)) {
+    if (weights[node] > most) [end, most] = [node, weights[node]];
   }
   if (inverted && !end) {
     const under = nodesUnder(tree, wanted);

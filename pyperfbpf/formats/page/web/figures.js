@@ -23,6 +23,13 @@ import { during, rowsAtAnyTime, sum, sumBy } from "./sieve.js";
  */
 
 /**
+ * Arrays by node. Each set of figures takes over those of the one before it, since fresh memory is slow to touch.
+ * @type {Float64Array[]}
+ */
+const spare = [];
+
+/**
+ * The figures are good until the next call.
  * @param {Profile} profile
  * @param {State} state
  * @returns {Figures}
@@ -32,9 +39,15 @@ export function figuresOf(profile, state) {
   const measure = measures.find(({ name }) => name === state.weight) ?? measures[0];
   const anyTime = rowsAtAnyTime(profile, state);
   const rows = during(profile, state, anyTime);
-  const common = { measure, rows, anyTime, samples: sum(rows, profile.counts) };
+  const samples = profile.rowsAreSamples ? rows.length : sum(rows, profile.counts);
+  const common = { measure, rows, anyTime, samples };
+  let taken = 0;
+  const zeros = () => {
+    if (spare[taken]?.length !== tree.size) spare[taken] = new Float64Array(tree.size);
+    return spare[taken++].fill(0);
+  };
   /** @param {Measure} measure */
-  const tallyBy = ({ values }) => tallyOf(tree, sumBy(rows, values, profile.rows.node, tree.size));
+  const tallyBy = ({ values }) => tallyOf(tree, sumBy(rows, values, profile.rows.node, zeros()), zeros());
   if (!profile.compared) return { ...common, tally: tallyBy(measure), runs: null };
 
   // A comparison's shares stay shares of each run under a zoom, or the zoomed frame could never have changed.
@@ -44,16 +57,17 @@ export function figuresOf(profile, state) {
   const both = before.own.map(
     (own, node) => own / (before.whole || 1) + after.own[node] / (after.whole || 1),
   );
-  return { ...common, tally: tallyOf(tree, both), runs };
+  return { ...common, tally: tallyOf(tree, both, zeros()), runs };
 }
 
 /**
  * @param {Tree} tree
  * @param {Float64Array} own
+ * @param {Float64Array} total It is filled in.
  * @returns {Tally}
  */
-function tallyOf({ size, parent }, own) {
-  const total = own.slice();
+function tallyOf({ size, parent }, own, total) {
+  total.set(own);
   for (let node = size - 1; node > 0; node--) total[parent[node]] += total[node];
   return { own, total, whole: total[0] };
 }

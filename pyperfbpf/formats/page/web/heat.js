@@ -26,7 +26,12 @@ export function drawHeat(view) {
   if (!heat || !time) return;
 
   // The rows' `block` column counts from 1, with 0 for no address.
-  const weights = sumBy(figures.rows, measure.values, profile.rows.block, heat.low.length + 1).subarray(1);
+  const weights = sumBy(
+    figures.rows,
+    measure.values,
+    profile.rows.block,
+    new Float64Array(heat.low.length + 1),
+  ).subarray(1);
   const { process, blocks } = pickProcess(view, heat, weights);
   $("heat-plot").hidden = $("heat-key").hidden = !blocks.length;
   $("heat-note").textContent = "No selected sample has an address.";

@@ -43,7 +43,14 @@ export function drawLanes(view, axis) {
   const chosen = chosenIn(state, facet.name);
   const rows = chosen.length ? during(profile, others, rowsAtAnyTime(profile, others)) : figures.rows;
   const measures = figures.runs ? profile.measures : [figures.measure];
-  const sums = measures.map(({ values }) => sumByValue(view, facet, rows, values));
+  // If every value can have a lane, one pass over the rows gives both the tracks and the sums.
+  const all =
+    axis &&
+    facet.values.length <= MOST_LANES &&
+    sumInLanes(view, facet, [...facet.values.keys()], rows, axis);
+  const sums = all
+    ? [Float64Array.from(all, (track) => track.reduce((a, b) => a + b, 0))]
+    : measures.map(({ values }) => sumByValue(view, facet, rows, values));
   const wholes = sums.map((each) => each.reduce((a, b) => a + b, 0));
   const shares = facet.values.map((_, value) =>
     sums.reduce((mean, each, run) => mean + each[value] / (wholes[run] || 1) / sums.length, 0),
@@ -62,7 +69,8 @@ export function drawLanes(view, axis) {
   $("lanes-note").textContent =
     shown.length < present.length ? `${shown.length} of ${number(present.length)}` : "";
 
-  const tracks = axis ? sumInLanes(view, facet, shown, rows, axis) : [];
+  let tracks = all ? shown.map((value) => all[value]) : [];
+  if (axis && !all) tracks = sumInLanes(view, facet, shown, rows, axis);
   const most = Math.max(...tracks.map((track) => Math.max(...track)));
   const lanes = shown.map((value, lane) => {
     const text = facet.values[value];
@@ -93,11 +101,13 @@ export function drawLanes(view, axis) {
  * @param {Uint32Array} rows
  * @param {Float64Array} weights
  */
-export function sumByValue({ profile }, { values, ofContext }, rows, weights) {
+function sumByValue({ profile }, { values, ofContext }, rows, weights) {
   const sums = new Float64Array(values.length);
-  sumBy(rows, weights, profile.rows.context, profile.contexts).forEach((weight, context) => {
-    sums[ofContext[context]] += weight;
-  });
+  sumBy(rows, weights, profile.rows.context, new Float64Array(profile.contexts)).forEach(
+    (weight, context) => {
+      sums[ofContext[context]] += weight;
+    },
+  );
   return sums;
 }
 

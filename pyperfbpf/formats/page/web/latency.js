@@ -24,7 +24,7 @@ export function drawLatency({ profile, state, figures, change }) {
     return { name, samples: 0, measured: 0, cycles: 0, histogram: new Float64Array(columns) };
   });
   const [counts, cycles] = [profile.counts, measure.values].map((weights) =>
-    sumBy(figures.rows, weights, profile.rows.context, profile.contexts),
+    sumBy(figures.rows, weights, profile.rows.context, new Float64Array(profile.contexts)),
   );
   counts.forEach((count, context) => {
     const [level, power] = [sums[levels?.ofContext[context] ?? 0], powers[ranges.ofContext[context]]];

@@ -28,6 +28,7 @@ import { unpackIndices, unpackWeights } from "./packing.js";
  * @property {Tree} tree
  * @property {Record<"tick" | "context" | "node" | "block", Uint32Array>} rows In order of time.
  * @property {Float64Array} counts How many samples each row is.
+ * @property {boolean} rowsAreSamples Whether every count is 1.
  * @property {Measure[]} measures
  * @property {number} contexts
  * @property {Facet[]} facets
@@ -58,6 +59,7 @@ export async function loadProfile(data) {
   const { functions, byKey } = listFunctions(data.functions);
   const tree = await loadTree(data.tree, sites.function, functions.length);
   const { files } = data.sites;
+  const rowsAreSamples = counts.length === data.samples && !counts.includes(0);
   return {
     ...data,
     functions,
@@ -66,6 +68,7 @@ export async function loadProfile(data) {
     tree,
     rows,
     counts,
+    rowsAreSamples,
     measures,
     facets,
     heat,

@@ -167,14 +167,13 @@ export function sum(rows, weights) {
 }
 
 /**
- * Adds up the rows' weights by their value in the column `keys`, which is below `size`.
+ * Adds up the rows' weights by their value in the column `keys`. Returns `sums`, which they are added to.
  * @param {Uint32Array} rows
  * @param {Float64Array} weights
  * @param {Uint32Array} keys
- * @param {number} size
+ * @param {Float64Array} sums
  */
-export function sumBy(rows, weights, keys, size) {
-  const sums = new Float64Array(size);
+export function sumBy(rows, weights, keys, sums) {
   for (let at = 0; at < rows.length; at++) sums[keys[rows[at]]] += weights[rows[at]];
   return sums;
 }
