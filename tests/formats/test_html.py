@@ -55,7 +55,12 @@ def show(browser, tmp_path):
 
 @pytest.fixture(scope="session")
 def crowd():
-    rec = callers.record(workload("crowd.c"), where=CROWDED, stacks=True, fields=["addr"])
+    for _ in range(
+        10
+    ):  # a long stall on a busy machine would squeeze the samples into a few bins of the timeline
+        rec = callers.record(workload("crowd.c"), where=CROWDED, stacks=True, fields=["addr"])
+        if np.diff(rec["time"]).max() < np.ptp(rec["time"]) / 5:
+            break
     assert dict(rec.top("symbol")) == {"scan": 380, "parse": 100, "stray": 40}
     return rec
 
@@ -423,7 +428,9 @@ def test_a_finger_in_a_narrow_window(show, loads):
     agree(page, loads, weight=None)
     page.click(".frame", "parse", by="touch")
     agree(page, loads, "zoom", weight=None)
-    page.drag("#whole", *middle_of(loads, loads.where("stack has symbol('parse')")), by="touch")
+    page.drag(
+        "#whole", (0.999, 0.5), middle_of(loads, loads.where("stack has symbol('parse')"))[0], by="touch"
+    )
     agree(page, loads, "time", "zoom", weight=None)
     assert page.of("html", None, "e.scrollWidth <= e.clientWidth")
     assert page.box(".frame")["height"] >= 24
