@@ -39,13 +39,13 @@ class Subject:
 
 
 @contextmanager
-def subjects(count, job="faults", depth=1, command=None, pythons=()):
+def subjects(count, job="faults", depth=1, command=None, pythons=(), builds=None):
     """Subjects on the last CPU. We, and the tools that we start, stay off it if there is another.
 
     `command` is another program that takes turns as subject.c does. After `count` of those, there is one that runs
-    subject.py for each of the interpreters in `pythons`.
+    subject.py for each of the interpreters in `pythons`. `builds` gives the compiler's flags for each subject.c.
     """
-    commands = [command or [native("subject.c"), job, depth]] * count
+    commands = [command or [native("subject.c", *flags), job, depth] for flags in builds or [()] * count]
     commands += [[python, PROGRAMS / "subject.py", job] for python in pythons]
     allowed = os.sched_getaffinity(0)
     theirs = {max(allowed)}
@@ -60,18 +60,29 @@ def subjects(count, job="faults", depth=1, command=None, pythons=()):
 
 
 def added_costs(
-    contestants, rounds, *, job="faults", depth=1, events=PAGES, clock="cpu", command=None, pythons=None
+    contestants,
+    rounds,
+    *,
+    job="faults",
+    depth=1,
+    events=PAGES,
+    clock="cpu",
+    command=None,
+    pythons=None,
+    builds=None,
 ):
     """The ns that each contestant adds to one event.
 
     A contestant maps a Subject to a context manager, which attaches on entry and checks its counts on exit.
-    `pythons` gives the interpreter, by contestant, of those that are to profile subject.py.
+    `pythons` gives the interpreter, by contestant, of those that are to profile subject.py. `builds` gives the
+    compiler's flags for each of the others, and the unprofiled subject is built like the first.
     """
     pythons = pythons or {}
     # Each program also runs once unprofiled.
     of_c, bare_pythons = [name for name in contestants if name not in pythons], list(set(pythons.values()))
+    flags = [builds[name] for name in [of_c[0], *of_c]] if builds else None
     with (
-        subjects(len(of_c) + 1, job, depth, command, [*pythons.values(), *bare_pythons]) as order,
+        subjects(len(of_c) + 1, job, depth, command, [*pythons.values(), *bare_pythons], flags) as order,
         ExitStack() as stack,
     ):
         profiled = dict(zip([*of_c, *pythons], order[1:], strict=False))

@@ -11,11 +11,13 @@
 #define PPB_WANTED_FILES 64
 #define PPB_TAIL_WORDS 64
 #define PPB_SLOT_LOST 0xffff
+#define PPB_LARGE_TOP 0x40000
 
 /* How to find a frame's CFA, which is its caller's stack pointer, and its return address. */
 enum ppb_rule_kind {
 	PPB_RULE_NONE, /* the file has no rule here, so the frame pointer is all there is */
 	PPB_RULE_PLAIN, /* the CFA is base + offset */
+	PPB_RULE_LARGE, /* the CFA is base + 8 * offset. On arm64 the slots count down from PPB_LARGE_TOP above base */
 	PPB_RULE_INDIRECT, /* the CFA is stored at base + offset, as gcc does when it realigns the stack */
 	PPB_RULE_SAVED_SP, /* the CFA is 8 more than what is stored at base + offset, as in OpenSSL's assembly */
 	PPB_RULE_RETURN_IN_BASE, /* the CFA is sp + offset, and base holds the return address, as in vfork */
@@ -81,6 +83,7 @@ struct ppb_frame {
 /* One mapping of code. An address plus the bias is an offset in the file whose table begins at node `root`. */
 struct ppb_code {
 	unsigned long long start, size, bias, root;
+	unsigned long long salt; /* an address plus this is a place, which no other file's address gives */
 };
 
 enum ppb_walk_end { PPB_WALK_TRUNCATED, PPB_WALK_WHOLE, PPB_WALK_NEEDS_COPY };
@@ -89,6 +92,7 @@ struct ppb_walk {
 	struct ppb_frame frame;
 	unsigned long long end; /* an enum ppb_walk_end */
 	unsigned long long guessed; /* the frame was found by the frame pointer of code without rules */
+	unsigned long long limit; /* the index in the chain at which there is no more room for frames */
 	unsigned long long user_start; /* the index in the chain of the marker that opens the user's frames */
 	unsigned long long rule, base, word; /* on their way between functions, where the verifier cannot see them */
 	struct ppb_code code; /* where the frame is */
@@ -98,6 +102,6 @@ struct ppb_walk {
 	struct ppb_code known[PPB_KNOWN_CODE];
 
 	/* Part of one page of the stack, each byte at its offset in that page. */
-	unsigned long long window_start, window_size;
+	unsigned long long window_start, window_size, stack_top;
 	unsigned char window[PPB_STACK_PAGE];
 };

@@ -130,6 +130,20 @@ static uint16_t slot_of(struct place place, bool from_fp)
 	return below / 8;
 }
 
+/* The rule for a frame whose size, or on arm64 the distance to whose frame record, is too much for a plain one. */
+static struct ppb_rule large_rule(const struct reader *reader, const struct state *state)
+{
+	struct place places[] = { state->places[FP], state->places[OTHER] }, returns = state->places[RETURN];
+
+	if (state->kind != PPB_RULE_PLAIN || state->offset % 8 || state->offset / 8 > LARGEST_OFFSET ||
+	    (!reader->arm64 && (returns.how != AT_CFA || returns.number != -8)))
+		return (struct ppb_rule){ .kind = PPB_RULE_ELSEWHERE };
+	for (int i = 0; i < 2 && reader->arm64; i++)
+		places[i].number += (uint64_t)state->offset - PPB_LARGE_TOP;
+	return (struct ppb_rule){ state->offset / 8, PPB_RULE_LARGE, state->base, 0, slot_of(places[0], false),
+				  slot_of(places[1], false) };
+}
+
 static struct ppb_rule compact(const struct reader *reader, const struct common *common, const struct state *state)
 {
 	const struct ppb_rule elsewhere = { .kind = PPB_RULE_ELSEWHERE };
@@ -141,8 +155,10 @@ static struct ppb_rule compact(const struct reader *reader, const struct common 
 	if (common->is_signal) /* The kernel's frame is described by expressions, and others are not. */
 		return returns.how == UNKNOWN || reader->arm64 ? (struct ppb_rule){ .kind = PPB_RULE_SIGNAL } : elsewhere;
 	if (state->kind == PPB_RULE_ELSEWHERE || state->base > 31 || places[SP].how != SAME ||
-	    state->offset > LARGEST_OFFSET - 8 || state->offset < -LARGEST_OFFSET)
+	    state->offset < -LARGEST_OFFSET)
 		return elsewhere;
+	if (state->offset > LARGEST_OFFSET - 8 || (reader->arm64 && returns.how == AT_CFA && returns.number < -PPB_LARGE_TOP))
+		return large_rule(reader, state);
 
 	struct ppb_rule rule = { state->offset, state->kind, state->base, from_fp, slot_of(places[FP], from_fp),
 				 slot_of(places[OTHER], from_fp) };

@@ -72,6 +72,17 @@ struct ppb_files {
 };
 
 /*
+ * How far `stack has` has come. It passes over the words of the chain above `highest`, and over those in the first
+ * range that are not in the second. It knows that neither they nor the addresses just before them match.
+ */
+struct ppb_search {
+	unsigned long long next, highest;
+	unsigned long long start, size, but_start, but_size;
+};
+
+enum ppb_found { PPB_FOUND_NOTHING_YET, PPB_FOUND_FRAME, PPB_FOUND_END };
+
+/*
  * One for each CPU, so nothing here needs an atomic: the kernel never runs a perf_event program inside another.
  * Being a map's memory, it is also opaque to the verifier, which so has few states to tell apart.
  */
@@ -87,6 +98,7 @@ struct ppb_cpu {
 	struct ppb_glob_answer answers[32];
 	struct ppb_files files;
 	unsigned long long chain[PPB_STACK_WORDS];
+	struct ppb_search search;
 	struct ppb_walk walk;
 	/* What follows is large, and an instruction can reach only the first 32 KiB of a struct directly. */
 	unsigned long long payload[8000]; /* on its way to the ring, or the key of a count */

@@ -47,6 +47,29 @@ FRAME void touch(volatile char *pages)
 		(void)pages[i * page_size];
 }
 
+#ifdef DISTINCT
+
+/* A chain of functions with frames of various sizes, which makes a stack of 40 frames, all different. */
+#define LINK(number, callee)                               \
+	FRAME void link_##number(char *pages)              \
+	{                                                  \
+		volatile char locals[8 + number * 37 % 160]; \
+		locals[0] = 1;                             \
+		callee(pages + locals[0] - 1);             \
+	}
+#define THREE(a, b, c, callee) LINK(a, callee) LINK(b, link_##a) LINK(c, link_##b)
+THREE(1, 2, 3, touch) THREE(4, 5, 6, link_3) THREE(7, 8, 9, link_6) THREE(10, 11, 12, link_9)
+THREE(13, 14, 15, link_12) THREE(16, 17, 18, link_15) THREE(19, 20, 21, link_18) THREE(22, 23, 24, link_21)
+THREE(25, 26, 27, link_24) THREE(28, 29, 30, link_27) THREE(31, 32, 33, link_30)
+
+FRAME void left(char *pages, int depth, unsigned path)
+{
+	(void)depth, (void)path;
+	link_33(pages);
+}
+
+#else
+
 /* The bits of `path` choose between two functions at each level, which gives many distinct stacks. */
 void left(char *pages, int depth, unsigned path), right(char *pages, int depth, unsigned path);
 
@@ -62,6 +85,8 @@ void left(char *pages, int depth, unsigned path), right(char *pages, int depth, 
 	}
 DESCEND(left)
 DESCEND(right)
+
+#endif
 
 FRAME void fault(char *pages, long count, int depth)
 {

@@ -143,14 +143,35 @@ ROUTINE read_chain(struct bpf_perf_event_data *ctx, __u64 *out, struct ppb_cpu *
 	return used != 0;
 }
 
-/* Word `index` of the chain, unless it is a marker. A return address is moved back into its call. */
-ROUTINE read_frame(struct bpf_perf_event_data *ctx, __u64 *out, __u64 index, struct ppb_cpu *cpu)
+#define FRAMES_PER_CALL 16
+
+/*
+ * Moves cpu->search on to the next frame that may match, puts its address in *out, and returns an enum ppb_found. A
+ * return address is moved back into its call. Most frames are passed over here, which costs far less than testing.
+ */
+ROUTINE next_frame(struct bpf_perf_event_data *ctx, __u64 *out, struct ppb_cpu *cpu)
 {
-	__u64 *before = cpu->chain + at_most(index, PPB_STACK_WORDS - 2);
+	struct ppb_search *search = &cpu->search;
+	__u64 first = at_most(search->next, PPB_STACK_WORDS - 1 - FRAMES_PER_CALL), left = cpu->chain[0] - first, i;
+	const __u64 *before = cpu->chain + first;
 
 	(void)ctx;
-	*out = before[1] - (index && before[0] < FIRST_CONTEXT);
-	return before[1] < FIRST_CONTEXT;
+	if (search->next >= cpu->chain[0])
+		return PPB_FOUND_END;
+	_Pragma("unroll") for (i = 0; i < FRAMES_PER_CALL; i++) {
+		__u64 word = before[i + 1];
+
+		if (i == left)
+			return PPB_FOUND_END;
+		if (word < FIRST_CONTEXT && word <= search->highest &&
+		    (word - search->start >= search->size || word - search->but_start < search->but_size)) {
+			*out = word - (first + i && before[i] < FIRST_CONTEXT);
+			search->next = first + i + 1;
+			return PPB_FOUND_FRAME;
+		}
+	}
+	search->next = first + FRAMES_PER_CALL;
+	return PPB_FOUND_NOTHING_YET;
 }
 
 ROUTINE chain_is_whole(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu)
@@ -168,4 +189,4 @@ ROUTINE chain_is_whole(struct bpf_perf_event_data *ctx, struct ppb_cpu *cpu)
 	X(read_phys_addr) X(read_code_pgsz) X(read_data_pgsz) X(read_raw_size)                           \
 	X(read_weight) X(read_weight2) X(read_weight3) X(read_txn) X(read_data_src)                      \
 	X(read_reg) X(read_mem) X(read_ibs) X(load_raw) X(load_mem) X(read_exec_id)                      \
-	X(read_branch_count) X(read_branch_from) X(read_branch_to) X(read_chain) X(read_frame) X(chain_is_whole)
+	X(read_branch_count) X(read_branch_from) X(read_branch_to) X(read_chain) X(next_frame) X(chain_is_whole)

@@ -12,6 +12,7 @@
 #define VM_EXEC 0x4
 #define VM_MAYSHARE 0x80
 #define CACHED_RULES (1 << 15)
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15 /* its first 2^31 multiples are more than 4 GiB apart */
 #define MAX_TABLE_HEIGHT 3
 #define NANOSECONDS 1000000000ULL
 #define CTIME_QUERIED (1U << 31) /* a flag that Linux 6.13 keeps in i_ctime_nsec */
@@ -136,6 +137,7 @@ static __noinline bool enter_code(struct ppb_cpu *cpu, __u64 address)
 	walk->code.size = GET(vma, vm_end) - walk->code.start;
 	walk->code.bias = (GET(vma, vm_pgoff) << page_shift) - walk->code.start;
 	walk->code.root = root_for(cpu, vma);
+	walk->code.salt = walk->code.bias + walk->code.root * GOLDEN_RATIO;
 	if (walk->code.root != NO_TABLE_YET)
 		walk->known[walk->known_count++ % PPB_KNOWN_CODE] = walk->code;
 	return true;
@@ -180,18 +182,33 @@ static __noinline bool search_table(struct ppb_walk *walk, __u64 offset)
 	return false;
 }
 
+/* Neighbouring places get neighbouring entries, which spares the CPU's caches. */
+static __always_inline volatile struct cached_rule *cache_entry(const struct ppb_walk *walk, __u64 address)
+{
+	return &cached_rules[(address + walk->code.salt) / 4 % CACHED_RULES];
+}
+
+static __always_inline __u64 place_of(const struct ppb_walk *walk, __u64 address)
+{
+	return (address + walk->code.salt) * 0x61c88647;
+}
+
+/* Returns whether the cache has the rule at an address of the current code. */
+static __always_inline bool recall_rule(const struct ppb_walk *walk, __u64 address, __u64 *rule)
+{
+	volatile struct cached_rule *entry = cache_entry(walk, address);
+
+	*rule = entry->rule;
+	return (entry->check ^ *rule) == place_of(walk, address);
+}
+
 /* Puts the rule at an address of the current code in walk->rule. */
 static __always_inline void find_rule(struct ppb_walk *walk, __u64 address)
 {
-	__u64 offset = address + walk->code.bias, root = walk->code.root;
-	__u64 place = ((root << 40 ^ offset) + 1) * 0x9e3779b97f4a7c15;
-	/* Neighbouring places get neighbouring entries, which spares the CPU's caches. */
-	volatile struct cached_rule *entry = &cached_rules[(offset / 4 + root * 40503) % CACHED_RULES];
-	__u64 word = entry->rule;
+	if (!recall_rule(walk, address, &walk->rule) && search_table(walk, address + walk->code.bias)) {
+		volatile struct cached_rule *entry = cache_entry(walk, address);
 
-	walk->rule = word;
-	if ((entry->check ^ word) != place && search_table(walk, offset)) {
 		entry->rule = walk->rule;
-		entry->check = walk->rule ^ place;
+		entry->check = walk->rule ^ place_of(walk, address);
 	}
 }

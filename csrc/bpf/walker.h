@@ -9,6 +9,7 @@
 #include "tables.h"
 
 #define NOT_OF_USERS (0x00200000 | 0x00000010) /* PF_KTHREAD and PF_IO_WORKER */
+#define FRAMES_PER_STEP 8
 #define LOST 1 /* in place of the address of a saved register */
 
 /* DWARF's numbers for registers. */
@@ -28,7 +29,7 @@ enum { ARM64_FP = 29, ARM64_LR = 30, ARM64_SP = 31, ARM64_PC = 32, ARM64_PSTATE 
 #define X86_SIGNAL_REGISTERS 40
 #define ARM64_SIGNAL_REGISTERS 312
 
-/* Adds a frame or a marker to the chain. There is always room, since `step` stops in time. */
+/* Adds a frame or a marker to the chain. There is always room, since `step` stops at walk->limit. */
 static __always_inline void push_word(struct ppb_cpu *cpu, __u64 word, __u64 sp)
 {
 	__u64 index = at_most(cpu->chain[0] + 1, PPB_STACK_WORDS - 1);
@@ -62,6 +63,9 @@ static __noinline bool move_window(struct ppb_walk *walk, __u64 address)
 	skipped = start % PPB_STACK_PAGE;
 	walk->window_start = start;
 	walk->window_size = PPB_STACK_PAGE - skipped;
+	/* The main thread has only its arguments and environment above where it began. */
+	if (address < walk->stack_top && walk->stack_top - start < walk->window_size)
+		walk->window_size = walk->stack_top - start;
 	/* The verifier cannot see that the two add up to a page. It is content because more of the slot follows. */
 	if (!bpf_probe_read_user(walk->window + skipped, at_most(walk->window_size, PPB_STACK_PAGE), (void *)start))
 		return true;
@@ -233,8 +237,8 @@ static __noinline bool follow_any_rule(struct ppb_walk *walk)
 		walk->rule = RULE(.kind = PPB_RULE_FRAME_RECORD, .base = rule.base ?: DWARF_FP, .offset = 16, .fp_slot = 2,
 				  .other_slot = PPB__X86 ? PPB_SLOT_LOST : 1);
 	} else if (!PPB__X86 && frame->sp_is_bound && rule.base == DWARF_SP) {
-		/* The stack pointer is unknown, but the frame pointer points at where the caller's is saved. */
-		if (rule.kind != PPB_RULE_PLAIN || !rule.fp_slot || rule.fp_slot == PPB_SLOT_LOST)
+		/* The stack pointer is unknown, but if the function has a frame record, the frame pointer points at it. */
+		if (rule.kind != PPB_RULE_PLAIN || !rule.other_slot || rule.fp_slot != rule.other_slot + 1)
 			return false;
 		rule.base = DWARF_FP;
 		rule.offset = 8 * rule.fp_slot;
@@ -262,7 +266,9 @@ static __noinline bool follow_any_rule(struct ppb_walk *walk)
 			return false;
 		cfa = walk->word + (rule.kind == PPB_RULE_SAVED_SP ? 8 : 0);
 	}
-	top = cfa;
+	if (rule.kind == PPB_RULE_LARGE)
+		cfa = walk->base + 8L * rule.offset;
+	top = !PPB__X86 && rule.kind == PPB_RULE_LARGE ? walk->base + PPB_LARGE_TOP : cfa;
 	if (rule.from_fp) {
 		if (!restore(walk, &frame->fp))
 			return false;
@@ -304,7 +310,51 @@ static __noinline bool skipped_a_frame(struct ppb_walk *walk)
 	return search_table(walk, callee + walk->code.bias) && rule_of(walk->rule).kind != PPB_RULE_NONE;
 }
 
-/* bpf_loop's callback. It adds the current frame to the chain and moves to its caller, or returns 1 at the end. */
+/*
+ * Passes over the next few frames while they are of the usual kind: in the same mapping, with a plain rule that is
+ * cached, and on the same page of the stack. With the mitigations of speculative execution, returning from `step`
+ * costs more than such a frame does.
+ */
+static __always_inline void pass_plain_frames(struct ppb_cpu *cpu)
+{
+	struct ppb_walk *walk = &cpu->walk;
+	struct ppb_frame *frame = &walk->frame;
+	__u64 first = at_most(cpu->chain[0] + 1, PPB_STACK_WORDS - FRAMES_PER_STEP), pc = frame->pc, sp = frame->sp, passed;
+	const __u64 shape = RULE(.kind = 15, .base = 31, .from_fp = 1);
+
+	if (!frame->returns || (!PPB__X86 && frame->sp_is_bound) || first + FRAMES_PER_STEP > walk->limit)
+		return;
+	_Pragma("unroll") for (passed = 0; passed < FRAMES_PER_STEP; passed++) {
+		__u64 cfa = sp, word, at;
+		struct ppb_rule rule;
+
+		if (pc - 1 - walk->code.start >= walk->code.size || !recall_rule(walk, pc - 1, &word))
+			break;
+		rule = rule_of(word);
+		if ((word & shape) != RULE(.kind = PPB_RULE_PLAIN, .base = DWARF_SP)) {
+			if ((word & shape) != RULE(.kind = PPB_RULE_PLAIN, .base = DWARF_FP) || frame->fp.at % 8 ||
+			    !in_window(walk, frame->fp.at))
+				break;
+			cfa = window_word(walk, frame->fp.at);
+		}
+		cfa += rule.offset;
+		at = cfa - (PPB__X86 ? 8 : 8 * rule.other_slot);
+		if (at % 8 || !in_window(walk, at) || (!PPB__X86 && at == cfa) || !(word = window_word(walk, at)))
+			break;
+		cpu->chain[first + passed] = pc;
+		cpu->stack_pointers[first + passed] = sp;
+		note_slot(&frame->fp, cfa, rule.fp_slot);
+		if (PPB__X86)
+			note_slot(&frame->other, cfa, rule.other_slot);
+		pc = PPB__X86 ? word : word & ARM64_ADDRESS_BITS;
+		sp = cfa;
+	}
+	cpu->chain[0] += passed;
+	frame->pc = pc;
+	frame->sp = sp;
+}
+
+/* bpf_loop's callback. It adds at least one frame to the chain and moves to its caller, or returns 1 at the end. */
 static long step(__u32 depth, struct ppb_cpu **held)
 {
 	struct ppb_cpu *cpu = *held;
@@ -345,7 +395,9 @@ static long step(__u32 depth, struct ppb_cpu **held)
 		walk->end = PPB_WALK_WHOLE;
 		return 1;
 	}
-	return cpu->chain[0] >= PPB_STACK_WORDS - 4;
+	if (!walk->guessed)
+		pass_plain_frames(cpu);
+	return cpu->chain[0] + 1 >= walk->limit;
 }
 
 enum { WALKED, WALK_32_BITS };
@@ -378,10 +430,12 @@ ROUTINE walk_user_stack(struct ppb_cpu *cpu)
 	if (PPB__X86 ? (__u16)registers[X86_CS] == X86_32_BIT_CS : registers[ARM64_PSTATE] & ARM64_32_BIT_MODE)
 		return WALK_32_BITS;
 	begin_at_registers(frame);
+	cpu->walk.stack_top = task->mm->start_stack & -8ULL;
 	cpu->walk.window_size = cpu->walk.guessed = 0;
 	check_known_code(cpu, task);
 
 	push_word(cpu, CONTEXT_USER, 0);
+	cpu->walk.limit = cpu->chain[0] + 1 + PPB_USER_FRAMES;
 	bpf_loop(PPB_USER_FRAMES, step, &cpu, 0);
 	if (cpu->walk.end != PPB_WALK_WHOLE && cpu->chain[at_most(cpu->chain[0], PPB_STACK_WORDS - 1)] != CONTEXT_USER)
 		push_word(cpu, CONTEXT_USER, 0);

@@ -105,6 +105,8 @@ int bpf_map_lookup_elem(int fd, const void *key, void *value);
 int bpf_map_update_elem(int fd, const void *key, const void *value, uint64_t flags);
 int bpf_map_delete_elem(int fd, const void *key);
 int bpf_map_get_next_key(int fd, const void *key, void *next);
+int bpf_map_update_batch(int fd, const void *keys, const void *values, uint32_t *count,
+                         const struct bpf_map_batch_opts *opts);
 int bpf_map_lookup_batch(int fd, void *from, void *next, void *keys, void *values, uint32_t *count,
                          const struct bpf_map_batch_opts *opts);
 int bpf_prog_load(int type, const char *name, const char *license, const struct bpf_insn *instructions,

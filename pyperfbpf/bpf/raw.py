@@ -136,6 +136,19 @@ class RawMap:
             raise BpfError(f"{self.what} has no room for this key: its max_entries is {self.entries}.")
         self._check("write to", result)
 
+    def update_all(self, keys: NDArray[Any], values: NDArray[Any]) -> None:
+        """Writes an element for each item of the two arrays, with one system call."""
+        assert (keys.nbytes, values.nbytes) == (
+            len(keys) * self.key_size,
+            len(keys) * self.copies * self.stride,
+        )
+        count = ffi.new("uint32_t *", len(keys))
+        with self.handle as fd:
+            result = lib.bpf_map_update_batch(
+                fd, ffi.from_buffer(keys), ffi.from_buffer(values), count, ffi.NULL
+            )
+        self._check("write to", result)
+
     def delete(self, key: bytes) -> bool:
         """Deletes a key, and returns whether it was there."""
         with self.handle as fd:

@@ -22,7 +22,7 @@ def each_stack(*argv, **options):
 @pytest.mark.kernel
 def test_hard_frames():
     steps = ["alloca", "realigned", "huge", "jit", "deep", 600, "altstack", "context"]
-    *plain, handled, coroutine = each_stack(frames(), *steps, where=WHOLE)
+    *plain, handled, coroutine = each_stack(frames(), *steps)
     assert list(map(up_to_main, plain)) == [
         ("render", "with_alloca"),
         ("render", "realigned"),
@@ -30,8 +30,9 @@ def test_hard_frames():
         ("render", None, "generate"),
         ("render", *["descend"] * 600),
     ]
-    assert handled[:2] == ("render", "handler") and up_to_main(handled)[-1] == "send_signal"
-    assert coroutine[:2] == ("render", "coroutine") and len(coroutine) == 3
+    assert handled[:2] == ("render", "handler") and up_to_main(handled)[-1] == "send_signal", handled
+    assert coroutine[:2] == ("render", "coroutine") and len(coroutine) == 3, coroutine
+    assert len(record(frames(), *steps, where=WHOLE)) == 7
 
 
 @pytest.mark.kernel
@@ -39,7 +40,7 @@ def test_from_the_kernel_the_vdso_and_another_thread():
     steps = [1, "kernel", "vdso", "sort", "wander", plugin("alpha")]
     in_kernel, in_vdso, sorting, in_thread = each_stack(places(*NO_FRAME_POINTERS), *steps)
     assert "vfs_read" in up_to_main(in_kernel)
-    assert any("clock_getres" in name for name in up_to_main(in_vdso) if name)
+    assert len(up_to_main(in_vdso)) == 2 and all("clock_getres" in name for name in in_vdso[:2])
     assert up_to_main(sorting)[:2] == ("render", "compare")
     assert in_thread[:4] == ("alpha", "enter", "use_plugin", "wanderer") and "[truncated]" not in in_thread
 

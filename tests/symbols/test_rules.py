@@ -56,10 +56,9 @@ def table_of(contents):
 def test_a_file_without_section_headers_has_its_rules():
     with open(places(*NO_FRAME_POINTERS), "rb") as file:
         contents = bytearray(file.read())
-    whole = table_of(contents)
+    whole = set(zip(*table_of(contents), strict=True))
     contents[40:48], contents[60:64] = bytes(8), bytes(4)
-    bare = {tuple(row) for row in table_of(contents).tolist()}
-    assert sum(tuple(row) in bare for row in whole.tolist()) > 0.9 * len(whole) > 100
+    assert len(whole & set(zip(*table_of(contents), strict=True))) > 0.9 * len(whole) > 100
 
 
 def test_damaged_files_give_ordered_rules_or_an_error():
@@ -76,7 +75,7 @@ def test_damaged_files_give_ordered_rules_or_an_error():
         for _ in range(chance.randint(1, 20)):
             contents[chance.choice(part)] = chance.choice([0, 0xFF, chance.randrange(256)])
         try:
-            offsets = table_of(contents)["address"]
+            offsets = table_of(contents)[0]
         except OSError:
             continue
         assert offsets[0] == 0 and (offsets[1:] >= offsets[:-1]).all()

@@ -70,7 +70,7 @@ APART void realigned(void (*callback)(void))
 
 APART void huge(void)
 {
-	char room[1 << 20];
+	char room[3 << 20];
 
 	KEEP(room);
 	render();
@@ -131,6 +131,9 @@ APART void generate(const char *model, void (*callback)(void))
 {
 	char *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
+#ifdef __aarch64__ /* There a frame record does not give the caller's stack pointer, so the caller needs one too. */
+	KEEP(__builtin_frame_address(0));
+#endif
 	KEEP(model);
 	memcpy(code, model, 64);
 	__builtin___clear_cache(code, code + 64);

@@ -26,7 +26,10 @@ SPECIAL_MAPPINGS = {
 }
 _FEW_BOUNDS = 6
 _BPF_LOOP = 181
-_ANSWER, _BIAS = (ffi.offsetof("struct ppb_memo", member) for member in ("answer", "bias"))
+_START, _END, _ANSWER, _BIAS = (
+    ffi.offsetof("struct ppb_memo", member) for member in ("start", "end", "answer", "bias")
+)
+_LAST_ADDRESS = (1 << 64) - 1
 _questions = itertools.count(1)
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _POSITION = R8  # after a search: bytes into the padded table
@@ -56,6 +59,7 @@ class Regions:
 
     def __init__(self, asm: Function, frame: Frame, locate: Callable[[tree.Symbols], SymbolRanges]) -> None:
         self._asm, self._frame, self._locate = asm, frame, locate
+        self._memo: At | None = None  # of the latest look-up
 
     def test(self, region: tree.Region, exits: Exits) -> None:
         """Whether R0 is in the region."""
@@ -101,6 +105,8 @@ class Regions:
             self._frame.callbacks[name := ("has", len(self._frame.callbacks))] = body.code
             asm.routine(read_stack if node.sequence == "stack" else "read_branch_count", item, CPU)
             asm.jump_if(R0, "==", 0, exits.unknown)
+            if node.sequence == "stack":
+                self._begin_search(node.region)
             asm.store(CPU, found, 0)
             asm.store(CPU, unsure, 0)
             asm.load(R1, CPU, item)
@@ -120,24 +126,71 @@ class Regions:
         """bpf_loop's callback, which takes an index and a pointer to the context and the CPU's struct."""
         asm, exits = Function({}), Exits(Label(), Label(), Label())
         asm.load_bases(R2, 0)
-        asm.set(R0, R1)
-        asm.routine(
-            "read_frame" if node.sequence == "stack" else f"read_{node.sequence.replace('.', '_')}",
-            item,
-            R0,
-            CPU,
-        )
-        asm.jump_if(R0, "==", 0, exits.false)
+        following, stop = Label(), Label()
+        if node.sequence == "stack":
+            asm.routine("next_frame", item, CPU)
+            asm.jump_if(R0, "==", lib.PPB_FOUND_END, stop)
+        else:
+            asm.set(R0, R1)
+            asm.routine(f"read_{node.sequence.replace('.', '_')}", item, R0, CPU)
+        asm.jump_if(R0, "==", 0, following)
         asm.load(R0, CPU, item)
-        Regions(asm, self._frame, self._locate).test(node.region, exits)
+        inner = Regions(asm, self._frame, self._locate)
+        inner.test(node.region, exits)
+        asm.place(exits.false)
+        if node.sequence == "stack":
+            inner._pass_over_mapping(node.region)
+        asm.jump(following)
         asm.place(exits.true)
         asm.store(CPU, found, 1)
+        asm.place(stop)
         asm.leave(1)
         asm.place(exits.unknown)
         asm.store(CPU, unsure, 1)
-        asm.place(exits.false)
+        asm.place(following)
         asm.leave(0)
         return asm
+
+    def _begin_search(self, region: tree.Region) -> None:
+        """Fixed addresses can only match between their bounds, and no mapping holds an address of the kernel."""
+        bounds = region.bounds if isinstance(region, tree.Ranges) else None
+        if isinstance(region, tree.Symbols) and not self._locate(region).files:
+            bounds = self._locate(region).kernel_bounds
+        search = {
+            "next": 0,
+            "highest": _LAST_ADDRESS >> 1,
+            "start": 0,
+            "size": 0,
+            "but_size": 0,
+        }
+        if bounds is not None:
+            low, high = (bounds[0], _LAST_ADDRESS if len(bounds) % 2 else bounds[-1]) if bounds else (0, 0)
+            search |= {"highest": high, "size": low}
+        for member, value in search.items():
+            self._asm.set(R0, value)
+            self._asm.store(CPU, offset_of("search", member), R0)
+
+    def _pass_over_mapping(self, region: tree.Region) -> None:
+        """After a frame that did not match, others in its mapping cannot, unless they lie among the symbols."""
+        asm, memo = self._asm, self._memo
+        if memo is None:
+            return
+        asm.load(R0, CPU, memo + _START)
+        asm.load(R1, CPU, memo + _END)
+        asm.jump_if(R0, ">=", R1, unmapped := Label())
+        asm.compute("+", R0, 1)
+        asm.compute("-", R1, R0)
+        asm.store(CPU, offset_of("search", "start"), R0)
+        asm.store(CPU, offset_of("search", "size"), R1)
+        if isinstance(region, tree.Symbols):
+            offsets = [bound % (1 << FILE_SHIFT) for bound in self._locate(region).bounds]
+            asm.set(R0, min(offsets))
+            asm.load(R1, CPU, memo + _BIAS)
+            asm.compute("-", R0, R1)
+            asm.store(CPU, offset_of("search", "but_start"), R0)
+            asm.set(R0, max(offsets) - min(offsets) + 1)
+            asm.store(CPU, offset_of("search", "but_size"), R0)
+        asm.place(unmapped)
 
     def _in_bounds(self, bounds: Sequence[int], exits: Exits) -> None:
         sides = (exits.false, exits.true)
@@ -217,7 +270,7 @@ class Regions:
         Returns the place of that memo, and leaves R0 as it was.
         """
         asm, known, question = self._asm, Label(), next(_questions)
-        memo = At(offset_of("memos") + question % lib.PPB_MEMOS * ffi.sizeof("struct ppb_memo"))
+        memo = self._memo = At(offset_of("memos") + question % lib.PPB_MEMOS * ffi.sizeof("struct ppb_memo"))
         with self._frame.temporary() as address:
             asm.store(CPU, address, R0)
             asm.routine("recall", memo, R0, question)

@@ -65,16 +65,19 @@ class RuleTables:
         """Builds and loads a file's table. Returns False if there is no room for it."""
         if not self._room or len(self._loaded) == _MOST_FILES:
             return False
-        nodes = _tree(_rows(fd), self._next_node)
-        if len(nodes) > self._room:
+        levels = _tree(*_rows(fd), self._next_node)
+        count = sum(map(len, levels))
+        if count > self._room:
             return False
-        numbers = self._loaded[key] = range(self._next_node, self._next_node + len(nodes))
-        self._next_node, self._room = numbers.stop, self._room - len(nodes)
+        numbers = self._loaded[key] = range(self._next_node, self._next_node + count)
+        self._room -= count
         try:
-            for number, node in zip(numbers, nodes.view(np.uint8).reshape(len(nodes), -1), strict=True):
-                self.nodes.update(struct.pack("I", number), node.tobytes())
+            for nodes in levels:
+                first, self._next_node = self._next_node, self._next_node + len(nodes)
+                self.nodes.update_all(np.arange(first, self._next_node, dtype=np.uint32), nodes)
             self.files.update(struct.pack("3Q", *key), struct.pack("Q", numbers[-1]))
         except BpfError:  # The kernel is short of memory, and does not wait for more in this kind of map.
+            self._next_node = numbers.stop
             self.release(key)
             return False
         return True
@@ -86,20 +89,19 @@ class RuleTables:
             self._room += 1
 
 
-def _rows(fd: int) -> Array:
+def _rows(fd: int) -> tuple[Array, Array]:
     """Code in a file that is not ELF, or is damaged, has no rules, and is crossed by its frame pointers."""
     try:
         file = Elf(fd)
-        rows = rules.by_file_offset(file, rules.compact_rules(file))
+        return rules.by_file_offset(file, rules.compact_rules(file))
     except OSError:
-        return np.zeros(1, rules.ROW)
-    return rows if rows["address"].max() < _NO_OFFSET else rows[rows["address"] < _NO_OFFSET]
+        return np.zeros(1, np.uint32), np.zeros(1, np.uint64)
 
 
-def _tree(rows: Array, first_number: int) -> Array:
-    """Returns the nodes, each level before the one above it. The root is the last."""
+def _tree(offsets: Array, words: Array, first_number: int) -> list[Array]:
+    """Returns the nodes of each level, from the leaves up to the root. They are numbered in that order."""
     to_node = np.uint64(word_of(kind=lib.PPB_RULE_NODE))
-    offsets, words, levels = rows["address"], rows["rule"], []
+    levels: list[Array] = []
     while True:
         full, rest = divmod(len(offsets), lib.PPB_NODE_ROWS)
         level = np.zeros(full + bool(rest), _NODE)
@@ -109,7 +111,7 @@ def _tree(rows: Array, first_number: int) -> Array:
             level[member][-1, :rest] = values[len(values) - rest :]
         levels.append(level)
         if len(level) == 1:
-            return np.concatenate(levels)
+            return levels
         numbers = np.arange(first_number, first_number + len(level), dtype=np.uint64)
         offsets, words = level["offsets"][:, 0], numbers << np.uint64(32) | to_node
         first_number += len(level)

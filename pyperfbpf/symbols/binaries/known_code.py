@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from pyperfbpf._native import ffi, lib
-from pyperfbpf.symbols.binaries import elf
+from pyperfbpf.symbols.binaries import arm64_frames, elf
 from pyperfbpf.symbols.binaries.elf import Elf
 
 _PLT_SECTIONS = (b".plt", b".plt.sec", b".plt.got", b".iplt")
@@ -27,8 +27,11 @@ _HELPERS_BEFORE, _HELPERS_AFTER = 0x80, 0x20  # the frameless functions around i
 _ARM64_PLT_PUSH = struct.pack("<I", 0xA9BF7BF0)  # stp x16, x30, [sp, #-16]!
 # Where a function that glibc's makecontext starts returns to.
 _CONTEXT_END = {
-    elf.EM_X86_64: b"\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff",  # mov %rbx, %rsp; mov (%rsp), %rdi; test
-    elf.EM_AARCH64: struct.pack("<II", 0xAA1303E0, 0xB4000040),  # mov x0, x19; cbz x0, . + 8
+    elf.EM_X86_64: re.compile(
+        rb"(\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff)"
+    ),  # mov %rbx, %rsp; mov (%rsp), %rdi
+    # nop; mov x0, x19; cbnz x0, setcontext; b exit
+    elf.EM_AARCH64: re.compile(rb"\x1f\x20\x03\xd5(\xe0\x03\x13\xaa)..\xff\xb5...[\x14-\x17]", re.DOTALL),
 }
 _SIGRETURN = {
     elf.EM_X86_64: b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05",  # mov $15, %rax; syscall
@@ -51,11 +54,29 @@ def rules(file: Elf, gaps: Sequence[Gap]) -> dict[int, int]:
     """Returns each rule by the address from which it holds. A rule of 0 ends the one before it."""
     stretches = [
         *_in_sections(file, gaps),
-        *_in_glibc(file),
+        *_at_entries(file),
         *(stretch for gap in gaps for stretch in _in_gap(file, gap)),
     ]
     stretches = [(start, end, rule) for start, end, rule in stretches if 0 <= start < end < 2**64]
     return {end: 0 for _, end, _ in stretches} | {start: rule for start, _, rule in stretches}
+
+
+def corrections(file: Elf) -> dict[int, int]:
+    """Returns, in the same form, the rules that take the place of the file's own.
+
+    A coroutine's return address is the first byte of a function, and a return address is looked up one byte back.
+    """
+    names, text = _dynamic_names(file), file.named.get(b".text")
+    is_glibc = b"gnu_get_libc_release\0" in names and b"makecontext\0" in names
+    if (
+        is_glibc
+        and text
+        and 0 < text.address < 2**63
+        and (found := _CONTEXT_END[file.machine].search(file.contents(text)))
+    ):
+        start = text.address + found.start(1)
+        return {start - 1: word_of(kind=lib.PPB_RULE_OUTERMOST), start: 0}
+    return {}
 
 
 @cache
@@ -75,17 +96,21 @@ def _in_sections(file: Elf, gaps: Sequence[Gap]) -> Iterator[_Stretch]:
     for name in (*_PLT_SECTIONS, b".init", b".fini"):
         if section := file.named.get(name):
             code, x86 = file.contents(section), file.machine == elf.EM_X86_64
+            if name not in _PLT_SECTIONS and not x86:
+                yield from _followed(file, section, [0])
+                continue
             if name not in _PLT_SECTIONS:
-                depths = _init_depths(code) if x86 else {0: 0, 4: None}
+                depths = _init_depths(code)
             elif any(
                 gap.start < section.address + section.size and section.address < gap.end for gap in gaps
             ):
                 depths = _x86_plt_depths(code) if x86 else _arm64_plt_depths(code)
             else:
                 depths = {0: 0}
+            pushed = {depth: _pushed(file, depth) for depth in (0, 8, 16)}
             for (start, depth), end in zip(depths.items(), [*depths, len(code)][1:], strict=True):
                 if depth is not None:
-                    yield section.address + start, section.address + end, _pushed(file, depth)
+                    yield section.address + start, section.address + end, pushed[depth]
 
 
 def _init_depths(code: bytes) -> dict[int, int | None]:
@@ -110,22 +135,31 @@ def _arm64_plt_depths(code: bytes) -> dict[int, int | None]:
     return {0: 0, push + 4: 16, 2 * _PLT_ENTRY: 0} if push >= 0 else {0: 0}
 
 
-def _in_glibc(file: Elf) -> Iterator[_Stretch]:
-    """The dynamic loader's entry has no rule, and nor has the byte before a coroutine's return address."""
-    names, outermost = (
-        file.contents(file.named[b".dynstr"]) if b".dynstr" in file.named else b"",
-        word_of(kind=lib.PPB_RULE_OUTERMOST),
-    )
-    if b"_dl_debug_state\0" in names:  # The entry of any other library means nothing.
-        yield file.entry, file.entry + _LONGEST_ENTRY_CODE, outermost
+def _dynamic_names(file: Elf) -> bytes:
+    return file.contents(file.named[b".dynstr"]) if b".dynstr" in file.named else b""
+
+
+def _at_entries(file: Elf) -> Iterator[_Stretch]:
+    names = _dynamic_names(file)
     if (
-        b"gnu_get_libc_release\0" in names
-        and b"makecontext\0" in names
-        and (text := file.named.get(b".text"))
-    ):
-        at = file.contents(text).find(_CONTEXT_END[file.machine])
-        if at >= 0:
-            yield text.address + at - 1, text.address + at, outermost
+        b"_dl_debug_state\0" in names
+    ):  # It is the dynamic loader. The entry of any other library means nothing.
+        yield file.entry, file.entry + _LONGEST_ENTRY_CODE, word_of(kind=lib.PPB_RULE_OUTERMOST)
+    if file.machine == elf.EM_AARCH64 and b"linux-vdso" in names and (text := file.named.get(b".text")):
+        symbols = file.symbols(elf.SHT_DYNSYM)[0]
+        # The signal trampoline is no function, and has a rule of its own.
+        entries = symbols["value"][symbols["size"] > len(_SIGRETURN[file.machine])].tolist()
+        yield from _followed(file, text, [entry - text.address for entry in entries])
+
+
+def _followed(file: Elf, section: elf.Section, entries: Sequence[int]) -> Iterator[_Stretch]:
+    for at, (depth, record) in arm64_frames.states(file.contents(section), entries).items():
+        slots = {"fp_slot": record // 8, "other_slot": record // 8 - 1} if record else {}
+        yield (
+            section.address + at,
+            section.address + at + 4,
+            word_of(kind=lib.PPB_RULE_PLAIN, base=31, offset=depth, **slots),
+        )
 
 
 def _in_gap(file: Elf, gap: Gap) -> Iterator[_Stretch]:

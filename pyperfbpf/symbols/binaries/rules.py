@@ -32,20 +32,28 @@ def compact_rules(file: Elf) -> Array:
     elif frames := _debug_frame(file):
         rows = _merged(rows, _built(lib.ppb_rules_of_frames, frames, len(frames), 0, True, arm64))
     known = known_code.rules(file, list(_gaps(file, rows)))
-    return _merged(rows, np.array(sorted(known.items()), ROW))
+    rows = _merged(rows, np.array(sorted(known.items()), ROW))
+    corrections = known_code.corrections(file)
+    return _merged(np.array(sorted(corrections.items()), ROW), rows) if corrections else rows
 
 
-def by_file_offset(file: Elf, rows: Array) -> Array:
-    """Returns the rows with offsets in the file in place of addresses. The first is at offset 0."""
-    parts = [np.zeros(1, ROW)]
+def by_file_offset(file: Elf, rows: Array) -> tuple[Array, Array]:
+    """Returns offsets in the file, from 0 on, and the rule from each. Code past 4 GiB has none."""
+    addresses, none = rows["address"], np.zeros(1, np.uint64)
+    offsets: list[Array] = [np.zeros(1, np.uint32)]
+    words: list[Array] = [none]
+    end = 0
     for segment in sorted(_code_segments(file), key=lambda segment: segment.offset):
-        bounds = np.array([segment.address, segment.address + segment.file_size - 1], np.uint64)
-        first, last = np.searchsorted(rows["address"], bounds, "right").tolist()
-        part = np.concatenate([rows[first - 1 : first], rows[first:last], np.zeros(1, ROW)])
-        part["address"] = np.maximum(part["address"], bounds[0]) - bounds[0] + np.uint64(segment.offset)
-        part["address"][-1] = segment.offset + segment.file_size
-        parts.append(part)
-    return np.concatenate(parts)
+        if end <= segment.offset and segment.offset + segment.file_size < 2**32 - 1:
+            end = segment.offset + segment.file_size
+            bounds = np.array([segment.address, segment.address + segment.file_size - 1], np.uint64)
+            first, last = np.searchsorted(addresses, bounds, "right").tolist()
+            inside = addresses[first:last].astype(np.uint32) + np.uint32(
+                (segment.offset - segment.address) % 2**32
+            )
+            offsets += [np.array([segment.offset], np.uint32), inside, np.array([end], np.uint32)]
+            words += [rows["rule"][first - 1 : first] if first else none, rows["rule"][first:last], none]
+    return np.concatenate(offsets), np.concatenate(words)
 
 
 def _code_segments(file: Elf) -> list[elf.Segment]:
