@@ -56,7 +56,7 @@ def test_no_samples(nothing, tmp_path):
 
 
 def test_a_stack_deeper_than_the_kernel_takes_is_marked(tmp_path):
-    recording = callers.record(workload("callers.c", "-DDEPTH=200"), stacks=True)
+    recording = callers.record(workload("callers.c", "-DDEPTH=200"), stacks="fp")
     recording.save(tmp_path / "a.folded")
     assert folded(tmp_path / "a.folded")[f"callers;[truncated];{'down;' * 126}touch"] == 40
     recording.save(tmp_path / "a.pb.gz")

@@ -108,7 +108,8 @@ def test_dwarf_stacks_of_debians_python_reach_its_entry_point():
     assert all("_start" in stack[-1] or stack[-1] in ("...", "_dl_start_user") for stack in found)
 
 
-def test_python_functions_with_x_perf():
+@pytest.mark.parametrize("kind", [True, "dwarf"])
+def test_python_functions_with_x_perf(kind):
     pythons = [sys.executable] if sys.version_info >= (3, 12) else []
     pythons += [
         *Path("/usr/bin").glob("python3.1[2-9]"),
@@ -117,9 +118,7 @@ def test_python_functions_with_x_perf():
     if not pythons:
         pytest.skip("-X perf needs Python 3.12 or later")
     code = "def busy():\n    return sum(i * i for i in range(2_000_000))\nbusy()"
-    samples = pb.record(
-        "cpu-clock:u", pb.Command([str(pythons[0]), "-X", "perf", "-c", code]), stacks="dwarf"
-    )
+    samples = pb.record("cpu-clock:u", pb.Command([str(pythons[0]), "-X", "perf", "-c", code]), stacks=kind)
     try:
         found = stacks(samples)
     finally:

@@ -62,7 +62,10 @@ class RuleTables:
         return key in self._loaded
 
     def load(self, key: FileKey, fd: int) -> bool:
-        """Builds and loads a file's table. Returns False if there is no room for it."""
+        """Builds and loads a file's table. Returns False if there is no room for it within the bounds.
+
+        It raises BpfError if the kernel is short of memory, since this kind of map does not wait for more.
+        """
         if not self._room or len(self._loaded) == _MOST_FILES:
             return False
         levels = _tree(*_rows(fd), self._next_node)
@@ -76,10 +79,10 @@ class RuleTables:
                 first, self._next_node = self._next_node, self._next_node + len(nodes)
                 self.nodes.update_all(np.arange(first, self._next_node, dtype=np.uint32), nodes)
             self.files.update(struct.pack("3Q", *key), struct.pack("Q", numbers[-1]))
-        except BpfError:  # The kernel is short of memory, and does not wait for more in this kind of map.
+        except BpfError:
             self._next_node = numbers.stop
             self.release(key)
-            return False
+            raise
         return True
 
     def release(self, key: FileKey) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from pyperfbpf.errors import BpfError
 from pyperfbpf.live.runtime.mapped_code import MappedCode
 from pyperfbpf.live.runtime.rule_tables import VDSO, FileKey, RuleTables
 from pyperfbpf.perf.sideband import Mmap, Sideband
@@ -117,7 +118,11 @@ class TableKeeper:
             if key in self._too_large or wanted not in (None, key):
                 continue
             if key not in self._kept:
-                if not self._tables.load(key, file.fd):
+                try:
+                    fits = self._tables.load(key, file.fd)
+                except BpfError:  # A walk that needs the table will ask for it again.
+                    return None
+                if not fits:
                     self._too_large.add(key)
                     self.refused[name or os.path.realpath(path)] = None
                     return None
