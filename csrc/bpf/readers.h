@@ -165,7 +165,7 @@ ROUTINE next_frame(struct bpf_perf_event_data *ctx, __u64 *out, struct ppb_cpu *
 			return PPB_FOUND_END;
 		if (word < FIRST_CONTEXT && word <= search->highest &&
 		    (word - search->start >= search->size || word - search->but_start < search->but_size)) {
-			*out = word - (first + i && before[i] < FIRST_CONTEXT);
+			*out = word - ((i || first) && before[i] < FIRST_CONTEXT);
 			search->next = first + i + 1;
 			return PPB_FOUND_FRAME;
 		}

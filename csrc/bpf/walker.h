@@ -320,9 +320,12 @@ static __always_inline void pass_plain_frames(struct ppb_cpu *cpu)
 	struct ppb_walk *walk = &cpu->walk;
 	struct ppb_frame *frame = &walk->frame;
 	__u64 first = at_most(cpu->chain[0] + 1, PPB_STACK_WORDS - FRAMES_PER_STEP), pc = frame->pc, sp = frame->sp, passed;
+	__u64 last_start = walk->limit - FRAMES_PER_STEP;
 	const __u64 shape = RULE(.kind = 15, .base = 31, .from_fp = 1);
 
-	if (!frame->returns || (!PPB__X86 && frame->sp_is_bound) || first + FRAMES_PER_STEP > walk->limit)
+	/* Linux 6.12 forgets the bound on `first` if a sum of it and a constant is compared. */
+	asm volatile("" : "+r"(last_start));
+	if (!frame->returns || (!PPB__X86 && frame->sp_is_bound) || first > last_start)
 		return;
 	_Pragma("unroll") for (passed = 0; passed < FRAMES_PER_STEP; passed++) {
 		__u64 cfa = sp, word, at;
