@@ -28,10 +28,10 @@ _ARM64_PLT_PUSH = struct.pack("<I", 0xA9BF7BF0)  # stp x16, x30, [sp, #-16]!
 # Where a function that glibc's makecontext starts returns to.
 _CONTEXT_END = {
     elf.EM_X86_64: re.compile(
-        rb"(\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff)"
+        rb"\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff"
     ),  # mov %rbx, %rsp; mov (%rsp), %rdi
-    # nop; mov x0, x19; cbnz x0, setcontext; b exit
-    elf.EM_AARCH64: re.compile(rb"\x1f\x20\x03\xd5(\xe0\x03\x13\xaa)..\xff\xb5...[\x14-\x17]", re.DOTALL),
+    # the second half of a nop or bti; mov x0, x19; cbnz x0, setcontext; b exit
+    elf.EM_AARCH64: re.compile(rb"\x03\xd5\xe0\x03\x13\xaa..\xff\xb5...[\x14-\x17]", re.DOTALL),
 }
 _SIGRETURN = {
     elf.EM_X86_64: b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05",  # mov $15, %rax; syscall
@@ -74,7 +74,7 @@ def corrections(file: Elf) -> dict[int, int]:
         and 0 < text.address < 2**63
         and (found := _CONTEXT_END[file.machine].search(file.contents(text)))
     ):
-        start = text.address + found.start(1)
+        start = text.address + found.start() - (2 if file.machine == elf.EM_AARCH64 else 0)
         return {start - 1: word_of(kind=lib.PPB_RULE_OUTERMOST), start: 0}
     return {}
 
