@@ -14,22 +14,6 @@
 
 enum { UNKNOWN, KNOWN };
 
-/* Whether the memo answers the question for this address. If not, it is blank and ready for the answer. */
-ROUTINE recall(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 address, __u64 question)
-{
-	struct task_struct___ppb *task = ppb__task();
-	__u64 thread = task->start_time, version;
-
-	(void)ctx;
-	if (!mappings_version(task, &version))
-		memo->end = 0;
-	if (memo->question == question && memo->thread == thread && memo->version == version &&
-	    memo->start <= address && address < memo->end)
-		return true;
-	*memo = (struct ppb_memo){ .question = question, .thread = thread, .version = version };
-	return false;
-}
-
 /* Makes the memo's answer stand for the whole of a mapping. */
 static __always_inline long settle(struct ppb_memo *memo, __u64 mapping)
 {
@@ -230,4 +214,4 @@ ROUTINE in_file(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 ad
 	return settle(memo, found);
 }
 
-#define REGIONS(X) X(recall) X(locate_file) X(in_special) X(in_file)
+#define REGIONS(X) X(locate_file) X(in_special) X(in_file)

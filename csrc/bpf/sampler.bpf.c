@@ -136,11 +136,10 @@ __noinline long any_global_routine(struct ppb_cpu *cpu)
 }
 
 #include "readers.h"
-#include "regions.h"
+#include "memos.h"
 #include "delivery.h"
-#include "files.h"
 
-#define ROUTINES(X) READERS(X) REGIONS(X) DELIVERY(X) X(note_files) HOOKS(X)
+#define ROUTINES(X) READERS(X) X(recall) DELIVERY(X) HOOKS(X)
 
 const volatile char routine_names[] = ROUTINES(NAME);
 

@@ -19,7 +19,6 @@ struct bpf_object *bpf_object__open_mem(const void *image, size_t size, const st
 int bpf_object__load(struct bpf_object *object);
 void bpf_object__close(struct bpf_object *object);
 struct btf *bpf_object__btf(const struct bpf_object *object);
-int bpf_object__btf_fd(const struct bpf_object *object);
 int bpf_btf_get_next_id(uint32_t start, uint32_t *next);
 int bpf_program__set_attach_target(struct bpf_program *program, int target_fd, const char *function);
 struct bpf_program *bpf_object__next_program(const struct bpf_object *object, struct bpf_program *previous);
@@ -39,6 +38,8 @@ struct bpf_uprobe_opts { size_t sz; uint64_t bpf_cookie; bool retprobe; const ch
 const char *bpf_program__name(const struct bpf_program *program);
 const char *bpf_program__section_name(const struct bpf_program *program);
 int bpf_program__type(const struct bpf_program *program);
+int bpf_program__expected_attach_type(const struct bpf_program *program);
+uint32_t bpf_program__flags(const struct bpf_program *program);
 int bpf_program__fd(const struct bpf_program *program);
 const struct bpf_insn *bpf_program__insns(const struct bpf_program *program);
 size_t bpf_program__insn_cnt(const struct bpf_program *program);
@@ -84,10 +85,15 @@ int32_t btf__find_by_name_kind(const struct btf *btf, const char *name, uint32_t
 
 /* The bpf system call */
 enum bpf_attach_type { BPF_CGROUP_INET_INGRESS, ... };
-struct bpf_map_create_opts { size_t sz; uint32_t map_flags; ...; };
+struct bpf_map_create_opts { size_t sz; uint32_t btf_fd, btf_key_type_id, btf_value_type_id, map_flags; ...; };
 struct bpf_map_batch_opts;
 struct bpf_link_create_opts;
-struct bpf_map_info { uint32_t id, type, key_size, value_size, max_entries, map_flags; ...; };
+struct bpf_btf_load_opts;
+struct bpf_map_info {
+    uint32_t id, type, key_size, value_size, max_entries, map_flags, btf_key_type_id, btf_value_type_id;
+    ...;
+};
+struct bpf_prog_info { uint32_t attach_btf_id; ...; };
 struct bpf_test_run_opts { size_t sz; uint32_t retval; ...; };
 struct bpf_prog_load_opts {
     size_t sz;
@@ -101,6 +107,8 @@ struct bpf_prog_load_opts {
 int bpf_map_create(int type, const char *name, uint32_t key_size, uint32_t value_size, uint32_t entries,
                    const struct bpf_map_create_opts *opts);
 int bpf_obj_get_info_by_fd(int fd, void *info, uint32_t *size);
+int bpf_btf_load(const void *data, size_t size, struct bpf_btf_load_opts *opts);
+int bpf_map_freeze(int fd);
 int bpf_map_lookup_elem(int fd, const void *key, void *value);
 int bpf_map_update_elem(int fd, const void *key, const void *value, uint64_t flags);
 int bpf_map_delete_elem(int fd, const void *key);

@@ -94,6 +94,12 @@ class Btf:
         self._btf = ffi.gc(copy, lib.btf__free)
         self._shapes: dict[int, Shape] = {}
 
+    def raw(self) -> bytes:
+        """The types in the form that the kernel takes."""
+        size = ffi.new("uint32_t *")
+        data = lib.btf__raw_data(self._btf, size)
+        return bytes(ffi.buffer(data, size[0]))
+
     def find(self, name: str, kind: int) -> int | None:
         found: int = lib.btf__find_by_name_kind(self._btf, name.encode(), kind)
         return found if found > 0 else None

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from pyperfbpf._native import ffi, lib
-from pyperfbpf.bpf.btf import Btf, Kind, Variable
+from pyperfbpf.bpf.btf import Btf, Variable
 from pyperfbpf.bpf.constants import set_constants
 from pyperfbpf.bpf.ctype import ctypes_of
 from pyperfbpf.bpf.globals import Globals
@@ -229,15 +229,6 @@ class BpfObject:
     def _shape(self, type_id: int) -> Shape:
         assert self._btf
         return self._btf.shape(type_id)
-
-    def _btf_fd(self) -> int:
-        with self._handle as pointer:
-            return int(lib.bpf_object__btf_fd(pointer))
-
-    def _function_type(self, name: str) -> int:
-        if self._btf and (type_id := self._btf.find(name, Kind.FUNC)):
-            return type_id
-        raise FormatError(f"{self._label} has no function `{name}` in its BTF.")
 
 
 class _Types(Mapping[str, Any]):

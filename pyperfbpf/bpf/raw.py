@@ -64,16 +64,34 @@ def options(name: str, **fields: object) -> Any:
     return ffi.new(f"struct {name} *", {"sz": ffi.sizeof(f"struct {name}"), **fields})
 
 
+def describe(fd: int, struct_name: str) -> Any:
+    """Has the kernel fill in a `bpf_map_info` or a `bpf_prog_info`."""
+    info = ffi.new(f"struct {struct_name} *")
+    if (result := lib.bpf_obj_get_info_by_fd(fd, info, ffi.new("uint32_t *", ffi.sizeof(info[0])))) < 0:
+        raise failure("inspect a BPF map or program", -result)
+    return info
+
+
 class RawMap:
     """A map whose keys and values are plain bytes.
 
-    The value of a per-CPU map is `copies` values in a row, each padded to `stride` bytes.
+    The value of a per-CPU map is `copies` values in a row, each padded to `stride` bytes. `types` are a
+    descriptor of BTF and the ids of the key and the value in it, for the kinds of map that need them.
     """
 
     def __init__(
-        self, kind: MapType, name: str, key_size: int, value_size: int, entries: int, flags: int = 0
+        self,
+        kind: MapType,
+        name: str,
+        key_size: int,
+        value_size: int,
+        entries: int,
+        flags: int = 0,
+        *,
+        types: tuple[int, int, int] = (0, 0, 0),
     ) -> None:
         settings = options("bpf_map_create_opts", map_flags=flags)
+        settings.btf_fd, settings.btf_key_type_id, settings.btf_value_type_id = types
         with libbpf_messages():
             fd = lib.bpf_map_create(kind, name.encode(), key_size, value_size, entries, settings)
         if fd < 0:
@@ -94,10 +112,7 @@ class RawMap:
         self.name = name
         self.what = f"map `{printable(name)}`"
         self.handle = descriptor(fd, self.what)
-        info = ffi.new("struct bpf_map_info *")
-        self._check(
-            "inspect", lib.bpf_obj_get_info_by_fd(fd, info, ffi.new("uint32_t *", ffi.sizeof(info[0])))
-        )
+        info = describe(fd, "bpf_map_info")
         self.id: int = info.id
         self.kind: int = info.type
         self.key_size: int = info.key_size
@@ -148,6 +163,11 @@ class RawMap:
                 fd, ffi.from_buffer(keys), ffi.from_buffer(values), count, ffi.NULL
             )
         self._check("write to", result)
+
+    def freeze(self) -> None:
+        """Refuses all writes from user space from now on."""
+        with self.handle as fd:
+            self._check("freeze", lib.bpf_map_freeze(fd))
 
     def delete(self, key: bytes) -> bool:
         """Deletes a key, and returns whether it was there."""
@@ -261,12 +281,12 @@ def load_program(
     raise error
 
 
-def attach_raw_tracepoint(name: str, program: int) -> int:
-    """Gives a descriptor, which detaches the program when it is closed."""
+def attach_raw_tracepoint(name: str | None, program: int) -> int:
+    """Gives a descriptor, which detaches the program when it is closed. A `tp_btf` program takes no name."""
     with libbpf_messages():
-        link: int = lib.bpf_raw_tracepoint_open(name.encode(), program)
+        link: int = lib.bpf_raw_tracepoint_open(name.encode() if name else ffi.NULL, program)
     if link < 0:
-        raise failure(f"attach to {name}", -link)
+        raise failure(f"attach to {name or 'a tracepoint'}", -link)
     return link
 
 

@@ -145,10 +145,9 @@ def test_a_refusal_shows_the_c_line_and_logs_instead_of_printing(caplog, capfd):
 
 def test_generated_programs_load_or_show_the_log(bpf):
     code = bpf.programs["sampled"]._instructions()
-    functions = [(0, bpf._function_type("sampled"))]
-    os.close(load_program("copy", code, bpf._btf_fd(), functions))
+    os.close(load_program("copy", code, 0, ()))
     with pytest.raises(BpfError, match="R0 !read_ok"):
-        load_program("only_exit", code[-8:], bpf._btf_fd(), functions)
+        load_program("only_exit", code[-8:], 0, ())
 
 
 def test_without_privilege_the_error_names_the_cure_and_stderr_stays_empty():

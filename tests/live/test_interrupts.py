@@ -86,7 +86,7 @@ def test_just_after_something_is_opened_or_closed(form):
     run()
     gc.collect()
     before = state()
-    for call in ("ppb_spawn", "ppb_drain_open", "bpf_object__load", "ppb_drain_remove_rings"):
+    for call in ("ppb_spawn", "ppb_drain_open", "bpf_prog_load", "ppb_drain_remove_rings"):
         try:
             threading.setprofile(interrupt)
             sys.setprofile(interrupt)

@@ -6,7 +6,7 @@ import itertools
 import struct
 from collections.abc import Hashable, Mapping, Sequence
 
-from pyperfbpf.bpf.object import BpfObject
+from pyperfbpf.bpf.template import Instance
 from pyperfbpf.filters.kernel.assembler import (
     CALL,
     INSTRUCTION,
@@ -23,10 +23,10 @@ _NAMES_A_FUNCTION = {(CALL, PSEUDO_CALL), (LOAD_WIDE, PSEUDO_FUNCTION)}
 GLOBAL_ROUTINES = {"walk_user_stack"}
 
 
-def routines_of(loaded: BpfObject, origin: str) -> dict[Hashable, Code]:
+def routines_of(loaded: Instance, origin: str) -> dict[Hashable, Code]:
     """Returns the routines that an object lists. `origin` tells its nameless ones from those of other objects."""
     names = bytes(loaded.globals["routine_names"]).rstrip(b"\0").decode().split()
-    return split_routines(loaded.programs["ppb_filter"]._instructions(), names, origin)
+    return split_routines(loaded.instructions("ppb_filter"), names, origin)
 
 
 def split_routines(relocated: bytes, names: Sequence[str], origin: str = "") -> dict[Hashable, Code]:

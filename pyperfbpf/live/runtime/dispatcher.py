@@ -7,14 +7,15 @@ import os
 import struct
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pyperfbpf._native import ffi, lib
-from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.bpf.programs import Program
 from pyperfbpf.bpf.raw import MMAPABLE, PRESERVE_ELEMS, RDONLY_PROG, MapType, RawMap, load_program
+from pyperfbpf.bpf.template import Instance
 from pyperfbpf.errors import BpfError, UsageError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import Array
@@ -36,6 +37,7 @@ _COUNTERS = [name for name, _ in ffi.typeof("struct ppb_counters").fields]
 _CLAIM_SIZE, _CLAIMS = 24, 1 << 16
 _UNWINDING_HELPERS = (27, 67)  # bpf_get_stackid and bpf_get_stack
 _FUNCTION_TYPES = ("ppb_filter", "any_routine", "any_global_routine")
+_REGION_ROUTINES = frozenset({"locate_file", "in_special", "in_file", "note_files"})  # of regions.bpf.c
 _TOO_COMPLEX = ("too complex", "too large")
 
 
@@ -88,7 +90,6 @@ class Dispatcher:
             "only_mode": _only_mode(plan.excluded),
             "in_one_program": plan.source.in_one_program,
             "max_frames": min(plan.conditions.max_stack, lib.PPB_MAX_FRAMES),
-            "page_shift": mmap.PAGESIZE.bit_length() - 1,
             "own_pid": os.getpid() if plan.picks_members or plan.conditions.whole_machine else 0,
             **self._more_constants(),
         }
@@ -96,8 +97,10 @@ class Dispatcher:
         shared |= members.maps if members else {}
         if plan.program and "ppb_consumed" in plan.program._object.maps:
             shared["ppb_consumed"] = plan.program._object.maps["ppb_consumed"]
-        self._object = stack.enter_context(BpfObject(probes.OBJECTS / self._OBJECT, constants, shared))
+        self._object = Instance(stack, probes.OBJECTS / self._OBJECT, constants, shared)
         self._routines = routines_of(self._object, "sampler")
+        if not plan.source.is_hook:  # Later, any thread may ask for it.
+            self._object.program("ppb_dispatch")
         if plan.program:
             _check_unwinding(plan.program, plan)
             self._link(lib.PPB_LINK_PROGRAM, plan.program.fileno())
@@ -105,7 +108,7 @@ class Dispatcher:
     @property
     def program_fd(self) -> int:
         """The program to attach to the sampling events."""
-        return self._object.programs["ppb_dispatch"].fileno()
+        return self._object.program("ppb_dispatch")
 
     def prepare(self, stack: ExitStack, where: tree.Condition | None) -> Callable[[], None]:
         """Generates and loads a filter. Until `stack` closes, the result puts it in use, in one step."""
@@ -118,6 +121,11 @@ class Dispatcher:
         """Gives a filter's main function, the functions that it may call, and the descriptors of its maps."""
         routines = (self.unwinding.routines() if action.needs_walker(where) else {}) | self._routines
         main, frame = generate(where, action, self._plan.checker.symbols.__getitem__, routines)
+        if any(
+            _REGION_ROUTINES.intersection(code.references.values())
+            for code in (main, *frame.callbacks.values())
+        ):
+            routines |= self._region_routines
         if frame.reads_python:
             routines |= self._interpreters.routines
             if self._maps[CPUS].value_size < python.SLOT_SIZE:
@@ -134,6 +142,11 @@ class Dispatcher:
             table.update(bytes(4), bytes(frame.table))
         return main, routines | frame.callbacks, descriptors
 
+    @cached_property
+    def _region_routines(self) -> Mapping[Hashable, Code]:
+        constants = {"page_shift": mmap.PAGESIZE.bit_length() - 1}
+        return routines_of(Instance(self._stack, probes.OBJECTS / "regions.bpf.o", constants), "regions")
+
     def _load(
         self,
         stack: ExitStack,
@@ -144,10 +157,10 @@ class Dispatcher:
         **options: int,
     ) -> int:
         """The verifier checks the functions named in `alone` by themselves. `stack` closes the descriptor."""
-        first, static, of_its_own = map(self._object._function_type, _FUNCTION_TYPES)
+        first, static, of_its_own = map(self._object.function_type, _FUNCTION_TYPES)
         types = [(0, first), *((at, of_its_own if name in alone else static) for name, at in starts.items())]
         try:
-            fd = load_program("ppb_filter", instructions, self._object._btf_fd(), types, kind, **options)
+            fd = load_program("ppb_filter", instructions, self._object.btf_fd(), types, kind, **options)
         except BpfError as error:
             if any(complaint in str(error) for complaint in _TOO_COMPLEX):
                 raise too_complex() from error

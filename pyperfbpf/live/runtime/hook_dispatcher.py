@@ -61,7 +61,7 @@ class HookDispatcher(Dispatcher):
         return self._program(routine, lib.PPB_ENTRY_RESUME, lib.BPF_PROG_TYPE_RAW_TRACEPOINT)
 
     def attach(self, program: str) -> None:
-        self._object.programs[program].attach()
+        self._object.attach(program)
 
     def prepare(self, stack: ExitStack, where: tree.Condition | None) -> Callable[[], None]:
         loaded, own = {}, stack.enter_context(ExitStack())

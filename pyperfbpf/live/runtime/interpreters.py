@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.bpf.raw import PRESERVE_ELEMS, MapType, RawMap
+from pyperfbpf.bpf.template import Instance
 from pyperfbpf.fields.store import Ragged, Store
 from pyperfbpf.filters.kernel.assembler import Code
 from pyperfbpf.filters.kernel.linker import routines_of
@@ -41,7 +41,7 @@ class Interpreters:
         #: Pieces of names that were sent for threads that are asleep, and so came by no perf event.
         self.swept: deque[bytes] = deque()
         self._received: set[int] = set()
-        self._object: BpfObject | None = None
+        self._object: Instance | None = None
 
     @property
     def in_use(self) -> bool:
@@ -51,12 +51,11 @@ class Interpreters:
     def routines(self) -> Mapping[Hashable, Code]:
         from pyperfbpf.symbols.runtimes.cpython.layouts import versions_for_bpf
 
-        self._object = self._stack.enter_context(
-            BpfObject(
-                probes.OBJECTS / "python.bpf.o",
-                {"python_versions": versions_for_bpf()},
-                {"python_names": self._names},
-            )
+        self._object = Instance(
+            self._stack,
+            probes.OBJECTS / "python.bpf.o",
+            {"python_versions": versions_for_bpf()},
+            {"python_names": self._names},
         )
         return routines_of(self._object, "python")
 

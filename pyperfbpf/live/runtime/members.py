@@ -8,8 +8,8 @@ from functools import partial
 
 from pyperfbpf._native import lib
 from pyperfbpf.bpf.iterators import iterate
-from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.bpf.raw import MMAPABLE, MapType, RawMap, run_program
+from pyperfbpf.bpf.template import Instance
 from pyperfbpf.errors import Error
 from pyperfbpf.live.system import own_threads, probes
 from pyperfbpf.live.system.forks import here_only
@@ -33,9 +33,10 @@ class Members:
         self.maps = {"members": stack.enter_context(closing(raw))}
         self.table = memoryview(raw.memory())
         stack.callback(delattr, self, "table")
+        own = stack.enter_context(ExitStack())
         # Loading takes a while, so it goes on beside that of the dispatchers. It must end before anyone is admitted.
-        self._await_follower = own_threads.begin("ppb-members", partial(_load_follower, raw))
-        stack.callback(here_only(self._close))
+        self._await_follower = own_threads.begin("ppb-members", partial(_load_follower, own, raw))
+        stack.callback(here_only(self._finish_loading))
 
     def admit_process(self, pid: int, *, children: bool) -> None:
         """With `children` it stays through an exec, and so do those that it forks. Without, an exec ends it."""
@@ -59,21 +60,17 @@ class Members:
         """For thousands of threads, this is far quicker than a file in /proc for each."""
         follower = self._await_follower()
         follower.globals["listed_pid"] = pid
-        listed = iterate(follower.programs["ppb_list_threads"].fileno())
+        listed = iterate(follower.program("ppb_list_threads"))
         return [Comm(0, pid, tid, text(name)) for tid, name in _THREAD_NAME.iter_unpack(listed)]
 
-    def _close(self) -> None:
-        with suppress(Error):  # A follower that failed to load has closed itself.
-            self._await_follower().close()
+    def _finish_loading(self) -> None:
+        with suppress(Error):  # Whoever needed the follower has been told.
+            self._await_follower()
 
 
-def _load_follower(table: RawMap) -> BpfObject:
-    with ExitStack() as on_failure:
-        follower = on_failure.enter_context(
-            BpfObject(probes.OBJECTS / "follow.bpf.o", maps={"members": table})
-        )
-        run_program(follower.programs["ppb_note_namespace"].fileno())
-        for name in ("ppb_born", "ppb_executed"):
-            follower.programs[name].attach()
-        on_failure.pop_all()
+def _load_follower(stack: ExitStack, table: RawMap) -> Instance:
+    follower = Instance(stack, probes.OBJECTS / "follow.bpf.o", maps={"members": table})
+    run_program(follower.program("ppb_note_namespace"))
+    for name in ("ppb_born", "ppb_executed"):
+        follower.attach(name)
     return follower

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from pyperfbpf._native import ffi, lib
-from pyperfbpf.bpf.object import BpfObject
 from pyperfbpf.bpf.raw import MMAPABLE, MapType, RawMap
+from pyperfbpf.bpf.template import Instance
 from pyperfbpf.errors import Error, printable
 from pyperfbpf.fields.store import Array, Ragged
 from pyperfbpf.filters.kernel.assembler import Code
@@ -123,7 +123,7 @@ class Unwinding:
         self._tails = stack.enter_context(closing(tails))
         maps = {"files": tables.files, "nodes": tables.nodes, "news": news, "tails": tails}
         constants = {"page_shift": mmap.PAGESIZE.bit_length() - 1}
-        walker = stack.enter_context(BpfObject(probes.OBJECTS / "unwind.bpf.o", constants, maps))
+        walker = Instance(stack, probes.OBJECTS / "unwind.bpf.o", constants, maps)
         # A whole machine maps far more code than it runs, so there a table waits until a sample needs it.
         keeper = TableKeeper(tables, eager=not self._subject.whole_machine)
         with suppress(Error, OSError):  # Attaching says better what is wrong with the target.

@@ -7,6 +7,7 @@ import fcntl
 import mmap
 import os
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -28,6 +29,7 @@ OBJECTS = Path(__file__).parents[2]
 
 _USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HV
 _KERNEL_TYPES = Path("/sys/kernel/btf/vmlinux")
+_BTF_HEADER = struct.Struct("4xI8xI")  # its own size, and where the names begin after it
 _REFRESH = 0x2402  # PERF_EVENT_IOC_REFRESH
 _PAGE_FAULTS = 2
 _PROBE_FAULTS = 8
@@ -58,7 +60,14 @@ def require_kernel() -> None:
 @cache
 def has_kernel_name(name: str) -> bool:
     """Whether a type, member or function in the kernel's BTF has this name."""
-    return f"\0{name}\0".encode() in _KERNEL_TYPES.read_bytes()
+    wanted, last = f"\0{name}\0".encode(), b""
+    with open(_KERNEL_TYPES, "rb", buffering=0) as types:
+        header_size, strings = _BTF_HEADER.unpack(types.read(_BTF_HEADER.size))
+        types.seek(header_size + strings)  # The megabytes before this hold no names.
+        while piece := types.read(1 << 16):
+            if wanted in (last := last[-len(wanted) :] + piece):
+                return True
+    return False
 
 
 def kernel_functions(name: str) -> list[bytes]:
