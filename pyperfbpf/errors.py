@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import sys
 import warnings
 from collections.abc import Iterable
@@ -73,6 +72,8 @@ def notice(message: str) -> None:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Returns " Did you mean ...?" with the known names nearest to `name`, or "" if none is near."""
+    import difflib
+
     near = difflib.get_close_matches(name, list(known), n=3)
     return f" Did you mean {' or '.join(f'`{printable(n)}`' for n in near)}?" if near else ""
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import struct
 import sys
+from _blake2 import blake2b  # This is hashlib's, which would load OpenSSL too and triple our time to import.
 from array import array
 from contextvars import ContextVar, Token
-from hashlib import blake2b
 from itertools import count
 
 __all__ = ["label"]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import errno
-import logging
 import os
 import re
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from pyperfbpf._native import ffi, lib
 from pyperfbpf.errors import BpfError, Error, PrivilegeError, UnsupportedError, printable
@@ -21,11 +22,10 @@ from pyperfbpf.privileges import (
     refusal_advice,
 )
 
-logger = logging.getLogger("pyperfbpf.libbpf")
-# Without a handler, logging would print libbpf's warnings to stderr.
-logger.addHandler(logging.NullHandler())
+if TYPE_CHECKING:
+    from logging import Logger
 
-_LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)  # by enum libbpf_print_level
+_LEVELS = _WARNING, _INFO, _DEBUG = 30, 20, 10  # logging's, by enum libbpf_print_level
 _PIECE = struct.Struct("II")
 _VERIFIER_LOG = re.compile(r"prog '(.*?)': -- BEGIN PROG LOAD LOG --\n(.*)-- END PROG LOAD LOG --", re.S)
 _MISSING_KFUNC = re.compile(r"extern \(func ksym\) '(.*?)': not found")
@@ -50,12 +50,23 @@ def take_pieces(pieces: Any) -> list[tuple[int, bytes]]:
     return found
 
 
+@cache
+def _logger() -> Logger:
+    import logging
+
+    logger = logging.getLogger("pyperfbpf.libbpf")
+    logger.addHandler(logging.NullHandler())  # or logging would print libbpf's warnings to stderr
+    return logger
+
+
 @contextmanager
 def libbpf_messages() -> Iterator[list[str]]:
     """Logs what libbpf says inside the block. Afterwards the list holds its warnings."""
     warnings: list[str] = []
     pieces = ffi.new("struct ppb_pieces *")
-    lib.ppb_messages_begin(pieces, logger.isEnabledFor(logging.DEBUG))
+    # A program that has not imported logging is not listening, and importing it is slow.
+    logger = _logger() if "logging" in sys.modules else None
+    lib.ppb_messages_begin(pieces, bool(logger and logger.isEnabledFor(_DEBUG)))
     try:
         yield warnings
     finally:
@@ -63,9 +74,10 @@ def libbpf_messages() -> Iterator[list[str]]:
         for level, message in take_pieces(pieces):
             text = message.decode(errors="backslashreplace").removeprefix("libbpf: ").rstrip()
             # A ring buffer that declares its records' type always needs that second try.
-            severity = logging.DEBUG if text.endswith("Retrying without BTF.") else _LEVELS[level]
-            logger.log(severity, "%s", text)
-            if severity == logging.WARNING:
+            severity = _DEBUG if text.endswith("Retrying without BTF.") else _LEVELS[level]
+            if logger:
+                logger.log(severity, "%s", text)
+            if severity == _WARNING:
                 warnings.append(text)
 
 

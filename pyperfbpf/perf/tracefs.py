@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-import secrets
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -86,7 +85,7 @@ def define_uprobe(folder: Path, sites: Sequence[tuple[str, int]]) -> tuple[str, 
     ):
         if abs(time.time() - int(made)) > _STALE_SECONDS:
             remove_uprobe(folder, name)
-    name = f"call_{int(time.time())}_{secrets.token_hex(6)}"
+    name = f"call_{int(time.time())}_{os.urandom(6).hex()}"
     with ExitStack() as files, ExitStack() as on_failure:
         on_failure.callback(remove_uprobe, folder, name)
         for path, offset in sites:  # A descriptor stands for the path, since the syntax has no quoting.

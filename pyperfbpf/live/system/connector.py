@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import secrets
+import os
 import socket
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -57,7 +57,7 @@ class Connector:
             raise _explain(None)
 
     def _send(self, action: int) -> int:
-        token = secrets.randbits(31)
+        token = int.from_bytes(os.urandom(4), "little") >> 1
         message = self._protocol.proc_event_control()
         message.update(idx=self._protocol.CN_IDX_PROC, val=self._protocol.CN_VAL_PROC, ack=token, len=4)
         message["action"] = action

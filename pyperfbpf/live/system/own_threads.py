@@ -13,9 +13,8 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from pyperfbpf._native import lib
 from pyperfbpf.live.system import forks, threads
@@ -41,9 +40,9 @@ class _Nursery:
         self.call(lambda: self._settle(creator))
 
     def call(self, action: Callable[[], T]) -> T:
-        result: Future[T] = Future()
-        self._jobs.put(lambda: _fulfil(result, action))
-        return result.result()
+        job = _Job(action)
+        self._jobs.put(job.run)
+        return job.result()
 
     def close(self) -> None:
         self._jobs.put(None)
@@ -104,12 +103,12 @@ def begin(name: str, action: Callable[[], T]) -> Callable[[], T]:
 
     Calling the result waits until that thread has ended, and gives what the function returned or raised.
     """
-    result: Future[T] = Future()
-    thread = start(name, lambda: _fulfil(result, action))
+    job = _Job(action)
+    thread = start(name, job.run)
 
     def finish() -> T:
         join(thread)
-        return result.result()
+        return job.result()
 
     return finish
 
@@ -128,11 +127,25 @@ def is_ours(pid: int, tid: int) -> bool:
     return pid == os.getpid() and threads.thread_name(pid, tid).startswith(PREFIX)
 
 
-def _fulfil(result: Future[T], action: Callable[[], T]) -> None:
-    try:
-        result.set_result(action())
-    except BaseException as error:
-        result.set_exception(error)
+class _Job(Generic[T]):
+    """A call that one thread makes and another waits for. A Future would do, but importing it takes 8 ms."""
+
+    def __init__(self, action: Callable[[], T]) -> None:
+        self._action, self._done = action, threading.Event()
+        self._error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self._value = self._action()
+        except BaseException as error:
+            self._error = error
+        self._done.set()
+
+    def result(self) -> T:
+        self._done.wait()
+        if self._error:
+            raise self._error
+        return self._value
 
 
 def _forget() -> None:
