@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -119,16 +120,24 @@ def bcc_stacks(subject, *, scratch, kept):
 
 
 @contextmanager
-def bpftrace_by_page(subject, *, counted):
+def bound_bpftrace(script, pid):
+    """bpftrace, once it has attached to that process alone, and the time at which it was started."""
     binary = shutil.which("bpftrace") or "bpftrace"
     if not re.search(r" U bpf_attach_perf_event\b", run(["nm", "-D", binary]).output):
         raise Invalid("this bpftrace does not attach through libbcc, so it cannot be bound to one process")
-    env = {"LD_PRELOAD": native("one_process.c", "-shared", "-fPIC"), "BENCH_PID": str(subject.pid)}
+    env = {"LD_PRELOAD": native("one_process.c", "-shared", "-fPIC"), "BENCH_PID": str(pid)}
     env["BPFTRACE_MAP_KEYS_MAX"] = "16384"
-    script = "software:page-faults:1 { @[ctx->addr >> 12] = count(); }"
+    began = time.perf_counter()
     with running([binary, "-q", "-e", script], env=env) as process:
         for _ in range(os.sysconf("SC_NPROCESSORS_ONLN")):
             await_ready(process)
+        yield process, began
+
+
+@contextmanager
+def bpftrace_by_page(subject, *, counted):
+    script = "software:page-faults:1 { @[ctx->addr >> 12] = count(); }"
+    with bound_bpftrace(script, subject.pid) as (process, _):
         yield
         process.send_signal(signal.SIGINT)
         counts = re.findall(r"(?m)^@\[\d+\]: (\d+)", finish(process))

@@ -1,4 +1,4 @@
-"""What the profiling process itself spends: time to start, to read samples and maps, and memory."""
+"""What the profiling process itself spends: time to read samples and maps, and memory."""
 
 import json
 import random
@@ -99,26 +99,6 @@ def _decoder_rate(count=100_000):
     decoder = RingDecoder(attr, "x86_64")
     expect("the decoder", decoder.decode(buffer).length, count)
     return count / _median_seconds(lambda: decoder.decode(buffer), 50) / 1e6
-
-
-@benchmark()
-def start(settings):
-    """from starting Python to the first sample
-
-    Wall time from starting Python until it has filtered and read one fault of its own, and its peak resident
-    memory. Each side has run once before, so that its files and bytecode are cached.
-    """
-    sides = [
-        ([sys.executable, PROGRAMS / "first_sample.py"], {}),
-        bcc_command(settings.scratch, "first_sample"),
-    ]
-    warm = settings.scratch / "warm"
-    for _ in range(1 if warm.exists() else 2):
-        ours, bcc = (run(command, env=env, until_first_line=True) for command, env in sides)
-    warm.touch()
-    expect("pyperfbpf and BCC together", int(ours.output) + int(bcc.output), 2)
-    yield Row("time to the first sample", ours.seconds * 1000, "ms", bcc.seconds * 1000, "BCC", at_most=1 / 5)
-    yield Row("memory at the first sample", ours.peak_mib, "MiB", bcc.peak_mib, "BCC", at_most=1 / 3)
 
 
 @benchmark(runs=2)
