@@ -15,7 +15,7 @@ import click
 from pyperfbpf.errors import Error, Notice, UsageError, printable, suggest
 from pyperfbpf.privileges import explains_shortage
 
-_COMMANDS = ("record", "report", "diff", "watch", "list", "doctor", "build", "demo")
+_COMMANDS = ("record", "top", "report", "diff", "watch", "list", "doctor", "build", "demo")
 
 
 class _Commands(click.Group):
