@@ -23,6 +23,8 @@ from setuptools.command.build_py import build_py
 HEADERS = [*sorted(Path("csrc/cdef").glob("*.h")), *sorted(Path("csrc").glob("*.h"))]
 BPF_SOURCES = sorted(Path("csrc/bpf").glob("*.bpf.c"))
 WARNINGS = ["-Wall", "-Wextra", *(["-Werror"] if os.environ.get("CI") else [])]
+#: A wheel keeps to the stable ABI, so that one serves every Python from 3.10. Free-threaded builds have no such ABI.
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def import_builder():
@@ -111,6 +113,10 @@ class Product:
 
 class BuildExtension(build_ext):
     def finalize_options(self):
+        if STABLE_ABI and "bdist_wheel" in self.distribution.commands:
+            for extension in self.distribution.ext_modules:
+                extension.py_limited_api = True
+                extension.extra_compile_args.append("-DPy_LIMITED_API=0x030A0000")
         super().finalize_options()
         self.work = Path(self.build_temp)
         if self.editable_mode:  # pip's own folder is gone afterwards, and the next build would start over
@@ -187,6 +193,7 @@ class BuildPython(build_py):
 
 setup(
     cmdclass={"build_ext": BuildExtension, "build_py": BuildPython},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}} if STABLE_ABI else {},
     ext_modules=[
         Extension(
             "pyperfbpf._native",

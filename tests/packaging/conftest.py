@@ -17,14 +17,14 @@ def repository(run_folder):
 
 
 def _commit_working_tree(folder):
-    listing = run(
-        "git", "-c", f"safe.directory={ROOT}", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT
-    )
+    """It asks the new repository for the files that are not ignored, since an sdist has no repository of its own."""
+    run("git", "init", "-q", cwd=folder)
+    others = ("ls-files", "-z", "--others", "--exclude-standard")
+    listing = run("git", f"--git-dir={folder}/.git", f"--work-tree={ROOT}", *others, cwd=ROOT)
     for name in listing.split("\0"):
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
-    run("git", "init", "-q", cwd=folder)
     run("git", "add", ".", cwd=folder)
     run(
         "git",
@@ -40,13 +40,17 @@ def _commit_working_tree(folder):
 
 
 @pytest.fixture(scope="session")
-def wheels(repository, run_folder, tmp_path_factory):
+def sdist(repository, run_folder):
+    [made] = made_once(run_folder / "sdist", lambda folder: build_sdist(repository, folder)).glob("*.tar.gz")
+    return made
+
+
+@pytest.fixture(scope="session")
+def wheels(sdist, run_folder):
     """Our wheel, built from our sdist, and the wheels that it needs."""
     digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()[:12]
 
     def fill(folder):
-        sdist = build_sdist(repository, tmp_path_factory.mktemp("sdist"))
-
         def with_dependencies(cache):
             pip("wheel", "-w", cache, sdist, "setuptools>=77")
             shutil.move(*cache.glob("pyperfbpf-*.whl"), folder)

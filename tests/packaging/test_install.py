@@ -1,14 +1,17 @@
 import json
 import mmap
 import os
+import re
 import subprocess
 import sys
+import tarfile
 import zipfile
 
 import pytest
 
-from tests.packaging.tools import Venv
+from tests.packaging.tools import Venv, run
 from tests.support import ROOT, workload
+from tools.portable_wheel import make_portable
 
 MAIN_JOB = """
 import json, shutil, sys
@@ -39,8 +42,34 @@ def test_the_wheel_holds_every_file(repository, wheels):
     assert objects and held == below("pyperfbpf", "pyperfbpf") | below("vendor", "pyperfbpf/vendor") | objects
 
 
-def test_the_wheel_runs_the_main_job(wheels, tmp_path):
-    venv = Venv(tmp_path, wheels).install("pyperfbpf")
+def test_the_sdist_holds_the_whole_project_and_so_its_tests(repository, sdist):
+    with tarfile.open(sdist) as archive:
+        held = {member.name.partition("/")[2]: member for member in archive if member.isfile()}
+    assert set(run("git", "ls-files", cwd=repository).splitlines()) - held.keys() == set()
+    assert held["dev"].mode & 0o100
+
+
+def test_the_portable_wheel_brings_its_libraries_and_runs_the_main_job(wheels, tmp_path):
+    """The install from git, below, is the one that links the system's libraries."""
+    [plain] = wheels.glob("pyperfbpf-*.whl")
+    wheel = make_portable(plain, tmp_path / "dist")
+    assert "-cp310-abi3-manylinux_" in wheel.name
+    venv = Venv(tmp_path, wheels).install(wheel)
+    [site] = tmp_path.glob("lib/*/site-packages")
+    bundled = {library.name: library for library in (site / "pyperfbpf.libs").iterdir()}
+    linked = run("ldd", site / "pyperfbpf/_native.abi3.so")
+    theirs = re.findall(r"(?m)^\s(\S+) => /(?:usr/)?lib", linked)
+    assert {"libc.so.6"} <= set(theirs) <= {
+        "libc.so.6",
+        "libm.so.6",
+        "libz.so.1",
+    } and "not found" not in linked
+    [licences] = site.glob("pyperfbpf-*.dist-info/licenses/bundled")
+    credits = dict(re.findall(r"(?m)^(\S+)  from .* see (.*)", (licences / "README.txt").read_text()))
+    assert credits.keys() == bundled.keys() and all(
+        (licences / name).stat().st_size for name in credits.values()
+    )
+    assert "GNU LESSER GENERAL PUBLIC LICENSE" in (licences / "LGPL-3.txt").read_text()
     check_main_job(venv)
     venv.run(
         "pyperfbpf", "record", "-e", "page-faults", "-c", "1", "--where", "user", "--", workload("retouch.c")
@@ -50,6 +79,8 @@ def test_the_wheel_runs_the_main_job(wheels, tmp_path):
 
 def test_an_install_from_git_runs_the_main_job(repository, wheels, tmp_path):
     check_main_job(Venv(tmp_path, wheels).install(f"git+{repository.as_uri()}"))
+    [extension] = tmp_path.glob("lib/*/site-packages/pyperfbpf/_native*.so")
+    assert re.search(r"libbpf\.so\.1 => /(usr/)?lib", run("ldd", extension))
 
 
 def failed_build(project, folder, **environment):
