@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import shutil
 import subprocess
 import sys
 
@@ -10,7 +11,9 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf.bpf.template import template_of
-from tests.support import ROOT
+from pyperfbpf.live.runtime import rule_tables
+from tests.formats import callers
+from tests.support import ROOT, workload
 
 PAGE = mmap.PAGESIZE
 
@@ -49,6 +52,18 @@ def test_two_at_once_share_the_relocated_code_and_nothing_else():
         start = np.frombuffer(memory, np.uint8).ctypes.data
         assert profiler.recording()["addr"].tolist() == [start + page * PAGE for page in range(count)]
         assert profiler.stats.kept == count
+
+
+@pytest.mark.needs("host", "profiling")
+def test_unwinding_rules_are_built_again_only_for_a_file_that_has_changed(tmp_path, monkeypatch):
+    program, built, build = tmp_path / "app", [], rule_tables._rows
+    monkeypatch.setattr(rule_tables, "_rows", lambda fd: built.append(os.fstat(fd).st_ino) or build(fd))
+    for flags, is_new in (((), True), ((), False), (("-fomit-frame-pointer",), True)):
+        if is_new:
+            shutil.copy(workload("callers.c", *flags), program)
+        built.clear()
+        assert dict(callers.record(program, stacks=True).top("function", total=True))["left"] == 300
+        assert built.count(program.stat().st_ino) == is_new
 
 
 AFTER_A_FIRST = """

@@ -24,6 +24,10 @@ _NODE_BYTES, _MOST_FILES = 4096, 8192
 _NODE = np.dtype([("offsets", "u4", lib.PPB_NODE_ROWS), ("rules", "u8", lib.PPB_NODE_ROWS)])
 _NO_OFFSET = 2**32 - 1
 
+_MOST_REMEMBERED = 16 << 20  # bytes of our own memory
+#: The rows of the files that were loaded last, oldest first.
+_recent: dict[tuple[int, ...], tuple[Array, Array]] = {}
+
 
 class FileKey(NamedTuple):
     """struct ppb_file_key: one version of one file, as BPF code knows it. Any write changes the ctime."""
@@ -68,7 +72,7 @@ class RuleTables:
         """
         if not self._room or len(self._loaded) == _MOST_FILES:
             return False
-        levels = _tree(*_rows(fd), self._next_node)
+        levels = _tree(*_remembered_rows(fd), self._next_node)
         count = sum(map(len, levels))
         if count > self._room:
             return False
@@ -90,6 +94,21 @@ class RuleTables:
         for number in reversed(self._loaded.pop(key)):
             self.nodes.delete(struct.pack("I", number))
             self._room += 1
+
+
+def _remembered_rows(fd: int) -> tuple[Array, Array]:
+    """Building rows is most of the start of a Profiler with stacks, so the next one in this process reuses them."""
+    status = os.fstat(fd)
+    key = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+    known = _recent.pop(key, None)
+    rows = _recent[key] = known or _rows(fd)
+    size = 0
+    for other, (offsets, words) in reversed(
+        _recent.copy().items()
+    ):  # a copy, since other threads come here too
+        if (size := size + offsets.nbytes + words.nbytes) > _MOST_REMEMBERED:
+            _recent.pop(other, None)
+    return rows
 
 
 def _rows(fd: int) -> tuple[Array, Array]:
