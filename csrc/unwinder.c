@@ -3,7 +3,7 @@
 #include <linux/perf_event.h>
 #include <string.h>
 
-enum { X86_SP = 7, X86_BX = 3, ARM64_LR = 30 }; /* DWARF numbers */
+enum { X86_SP = 7, X86_BX = 3, X86_IP = 16, ARM64_LR = 30 }; /* DWARF numbers */
 
 static bool is_x86(const struct ppb_thread *thread)
 {
@@ -132,6 +132,10 @@ static struct ppb_thread thread_of_copy(const struct ppb_unwinder *unwinder)
 	for (int number = 0; !frame.returns && number < (is_x86(&thread) ? 16 : 32); number++) {
 		thread.registers[number] = frame.registers[is_x86(&thread) ? x86_indexes[number] : number];
 		thread.known |= 1ull << number;
+	}
+	if (is_x86(&thread)) { /* The rule of a PLT stub reads the instruction's address as a register. */
+		thread.registers[X86_IP] = frame.pc;
+		thread.known |= 1ull << X86_IP;
 	}
 	thread.registers[thread.sp] = frame.sp;
 	thread.registers[thread.fp] = frame.fp.value;

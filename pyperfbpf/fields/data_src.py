@@ -68,6 +68,7 @@ _OLDER_LEVELS = {
     "io": 0x1000,
     "uncached": 0x2000,
 }
+_OLDER_HIT_IN_REMOTE_RAM = 0x102
 _OLDER_HIT, _OLDER_MISS, _OLDER_LOCAL, _OLDER_REMOTE = 0x2, 0x4, 0xF8, 0xF00
 
 
@@ -88,7 +89,7 @@ def decode(words: Array, part: str) -> Array:
     number, older = bits(words, 33, 4).astype(np.uint8), bits(words, 5, 14).astype(np.uint16)
     # Intel's driver gives the number of L3 to two kinds of miss: an unknown source, and another node's RAM.
     missed = older & (_OLDER_HIT | _OLDER_MISS) == _OLDER_MISS
-    beyond = (number == VALUES["mem_lvl"]["l3"]) & (older & _OLDER_LEVELS["ram"] != 0)
+    beyond = (number == VALUES["mem_lvl"]["l3"]) & (older == _OLDER_HIT_IN_REMOTE_RAM)
     # Ivy Bridge, and IBS under Linux 6.1, give no level number: they set only the older bits.
     unnumbered = np.flatnonzero((number == 0) | (number == LEVEL_NA) | missed | beyond)
     older = np.where(missed[unnumbered], 0, older[unnumbered])  # a level that was missed is not the source

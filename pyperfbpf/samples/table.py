@@ -69,6 +69,8 @@ class Table:
 
     def _column(self, name: str, *, expression: bool = False) -> Column:
         name = self._resolve(name, expression)
+        if name in NAMES:  # These are not kept, since a runtime may yet write its map of generated code.
+            return self._compute(name)
         if name not in self._read:
             self._read[name] = self._compute(name)
         return self._read[name]

@@ -209,7 +209,7 @@ def test_no_breakpoint_outlives_a_killed_profiler():
         (["handel"], "no function `handel`.*Did you mean `handle`"),
         (["next_page"], "not a function"),
         (["strlen"], "indirect function"),
-        (["*"], "a gate takes at most 64"),
+        (["*"], "we probe at most 64"),
         (["handle", "/no/such/file"], "neither a file nor"),
         (["handle", __file__], "cannot read the code.*ELF"),
     ],

@@ -1,6 +1,7 @@
 """When tables of unwinding rules are there, and what happens to stacks while they are not."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -62,6 +63,14 @@ def test_code_without_a_table_is_unwound_from_a_copy(no_late_tables):
     }
     searched = record(frames(), "alloca", "plugin", library(20_000), 2, where=UNDER_MAIN)
     assert (len(searched), searched.stats.undecided) == (1, 2)
+
+
+@pytest.mark.needs("host", "x86_64")
+def test_a_copy_is_unwound_from_a_plt_stub(no_late_tables):
+    other = frames("-DANOTHER_FILE", "-no-pie", "-fcf-protection=none")
+    stub = re.search(r"(\w+) <strcmp@plt>:", subprocess.check_output(["objdump", "-d", other], text=True))[1]
+    samples = pb.record(f"mem:0x{stub}:x", pb.Command([frames(), "exec", other, "alloca"]), stacks=True)
+    assert set(tally(samples)) == {("strcmp@plt",)}
 
 
 @pytest.mark.needs("host")

@@ -116,7 +116,8 @@ def test_a_filter_can_come_later():
         kept = profiler.stats.kept
         unwanted()
     stats = profiler.stats
-    assert 0 < kept == stats.kept and stats.seen == stats.kept + stats.filtered and stats.filtered > kept // 2
+    assert 0 < kept == stats.kept and stats.seen == stats.kept + stats.filtered
+    assert stats.filtered >= 20  # if all of its pages are huge
 
 
 @host

@@ -20,8 +20,24 @@ def load(name):
         return pb.load(FILES / f"{name}.data")
 
 
+def correct(columns, recording):
+    """Mends two wrong results of the release, in place: a level that was only missed, and IBS's third weight."""
+    for name, values in columns.items():
+        if name in ("mem_lvl", "mem_lvlnum"):
+            values[:] = [
+                15 if missed else level for level, missed in zip(values, misses(recording), strict=True)
+            ]
+        elif name in ("weight3", "retire_lat", "p_stage_cyc") and "ibs" in recording.events[0]:
+            values[:] = [None] * len(values)
+
+
+def misses(recording):
+    return [word >> 5 & 6 == 4 for word in recording["data_src"].tolist()]
+
+
 def assert_as_released(recording, name):
     expected, found = json.loads((FILES / f"{name}.json").read_text()), contents(recording)
+    correct(expected["columns"], recording)
     for part in ("types", "columns"):
         assert [item for item in found[part].items() if item[0] in expected[part]] == [
             *expected[part].items()
@@ -51,9 +67,13 @@ def test_a_file_that_is_cut_off_gives_its_whole_samples_and_a_warning():
 def test_every_field_and_constant_keeps_its_name_and_meaning(machine):
     recording, expected = load(machine), json.loads((FILES / f"{machine}-names.json").read_text())
     assert len(expected["fields"]) > 50 and len(expected["filters"]) > 50
+    correct({name: values for name, (_, values) in expected["fields"].items()}, recording)
+    missed = set(recording["time"][misses(recording)].tolist())
     for name, (dtype, values) in expected["fields"].items():
         assert (str(recording[name].dtype), recording[name].tolist()) == (dtype, values), name
     for text, times in expected["filters"].items():
+        if text.startswith("mem_lvl =="):
+            times = sorted({*times, *missed} if text.endswith(" na") else {*times} - missed)
         assert recording.where(text)["time"].tolist() == times, text
 
 

@@ -47,7 +47,7 @@ static __always_inline bool ppb__mem_has_number(__u64 data_src)
 {
 	__u64 number = data_src >> 33 & 15;
 
-	if (ppb__mem_missed(data_src) || (number == PPB_LVL_L3 && data_src >> 5 & 0x380))
+	if (ppb__mem_missed(data_src) || (number == PPB_LVL_L3 && (data_src >> 5 & 0x3fff) == 0x102))
 		return false;
 	return number != 0 && number != PPB_LVL_NA;
 }
