@@ -28,7 +28,12 @@ events, a field that one of them did not record is missing in that event's sampl
 | `branches` | a tuple of `(source, target, mispredicted, cycles)` | `branch.from has`, `branch.to has` |
 | `stack` | a tuple of `(address, symbol, module, file, line)` | `stack has` |
 
-The entries are named tuples, with `None` for what is not known. The `event` column names each sample's event.
+The entries are named tuples, with `None` for what is not known.
+
+`wait`, `state` and `waker` belong to the events for [waiting](waiting.md), and the column of `state` holds
+its names as `str`. `arg0` to `arg5` belong to [calls](tracing.md#calls). A
+[tracepoint](tracing.md#tracepoints) has its own fields, `args.NAME`. On a recording there are also `event`,
+and the [names](recordings.md#selecting) `symbol`, `module`, `function`, `line` and `host`.
 
 `label.NAME` is a `str`: the [label](labels.md) that `pb.label(NAME=...)` set. It is missing outside that block.
 

@@ -49,7 +49,7 @@ def test_files_from_many_machines_are_one_table(plain, nothing, tmp_path, monkey
     # armv7 has no `addr`, and callchain was recorded with `cpu`; what was not recorded is null.
     assert duckdb.sql(count + " WHERE addr IS NOT NULL").fetchall() == [(880,)]
 
-    documented = re.search(r"(?s)```sql\n(.*?)```", (ROOT / "docs/outputs.md").read_text())[1]
+    documented = re.search(r"(?s)```sql\n(.*?)```", (ROOT / "docs/long-runs.md").read_text())[1]
     host = os.uname().nodename
     assert duckdb.sql(documented).fetchall() == [
         (host, "touch", "left", 600),

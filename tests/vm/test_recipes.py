@@ -20,7 +20,7 @@ HITM, MISS = 0x10 << 19, 0x08 << 19
 @pytest.fixture
 def recipes():
     namespace = {}
-    for _, code in blocks(ROOT / "docs/recipes.md", "python")[:3]:
+    for _, code in blocks(ROOT / "docs/recipes.md", "python")[-3:]:
         exec(code, namespace)
     return namespace
 
