@@ -22,7 +22,7 @@ UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 def test_the_manual_has_every_command_and_option():
     manual = (ROOT / "docs/cli.md").read_text()
     commands = re.findall(r"(?m)^  (\w+)  ", run().stdout.partition("Commands:")[2])
-    assert commands == ["record", "report", "diff", "watch", "list", "doctor", "build", "demo"]
+    assert commands == ["record", "top", "report", "diff", "watch", "list", "doctor", "build", "demo"]
     for command in commands:
         assert f"## {command}\n" in manual
         for option in app._commands.get_command(None, command).params:
