@@ -14,6 +14,7 @@ SWEEP = """
     import os, resource, sys, warnings
     warnings.simplefilter("error")
     os.chdir({folder!r})
+    pb.record, pb.features  # These import the package, once for all the forks.
     enough = 0
     for limit in range(8, 4096):
         if not os.fork():

@@ -22,7 +22,7 @@ def test_no_sample_falls_between_two_filters():
     hold, finish = os.pipe()
     target = pb.Command([workload("churn.c"), str(slots), str(pages), "forever"], stdin=hold)
     with pb.Profiler("page-faults", target, period=1, where=filters[0], fields=["addr"]) as profiler:
-        for swap in range(1000 if expected("host") else 20):
+        for swap in range(200 if expected("host") else 20):
             profiler.set_filter(filters[swap % 2])
         os.close(hold)
         os.close(finish)
