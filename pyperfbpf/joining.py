@@ -10,7 +10,7 @@ import numpy as np
 
 from pyperfbpf.analysis.samples import Samples
 from pyperfbpf.errors import UsageError
-from pyperfbpf.fields.store import EventInfo, Store, concatenate
+from pyperfbpf.fields.store import Array, EventInfo, Store, concatenate
 from pyperfbpf.filters.source import quoted
 from pyperfbpf.formats.export import About
 from pyperfbpf.perf.attr import Attr
@@ -132,7 +132,8 @@ def _joined(tables: Sequence[Table], history: History) -> tuple[Store, list[str]
         store = table._store
         # A column without any value takes its type from the other parts.
         arrays = {name: a for name, a in store.arrays.items() if not (name in typed and store.is_blank(name))}
-        store = replace(store, arrays=arrays)
+        signed = {name: _signed(store, name) for name in arrays if typed.get(name) == {"int64", "uint64"}}
+        store = replace(store, arrays=arrays | signed)
         store = _renumbered(
             store, "event", [event_numbers[_identity(e)] for e in store.events], len(events), "u2"
         )
@@ -161,8 +162,16 @@ def _renumbered(store: Store, name: str, numbers: list[int], among: int, dtype: 
     return replace(store, arrays=arrays)
 
 
-def _check_columns(tables: Sequence[Table]) -> set[str]:
-    """Refuses columns that numpy would join by changing their values, and returns those whose type is known."""
+def _signed(store: Store, name: str) -> Array:
+    """A column that is signed in another part. numpy would make floats of the two."""
+    values = store.flat(name)
+    if len(values) and int(values.max()) >> 63 > 0:
+        raise UsageError(f"{quoted(name)} is signed in one part, and too large for that in another.")
+    return values.astype(np.int64, copy=False)
+
+
+def _check_columns(tables: Sequence[Table]) -> dict[str, set[str]]:
+    """Refuses columns that cannot be joined, and returns the types of those that have any value."""
     kinds: dict[str, set[str]] = {}
     for store in (table._store for table in tables):
         for name, array in store.arrays.items():
@@ -170,10 +179,10 @@ def _check_columns(tables: Sequence[Table]) -> set[str]:
                 kind = "strings" if name in store.texts else array.dtype.name
                 kinds.setdefault(name, set()).add("uint64" if kind.startswith("uint") else kind)
     for name, found in kinds.items():
-        if len(found) > 1 and found != {"int64", "float64"}:
+        if len(found) > 1 and not found <= {"int64", "uint64", "float64"}:
             raise UsageError(
                 f"{quoted(name)} holds {' in one part and '.join(sorted(found))} in another. Use one type."
             )
     if tables[0]._store.counted and len({frozenset(table.columns) - {"event"} for table in tables}) > 1:
         raise UsageError("these counts have different keys, so they cannot be joined.")
-    return set(kinds)
+    return kinds

@@ -42,6 +42,9 @@ _variable: ContextVar[bytes]
 _variable, _stamp, _stamps = vars(sys).setdefault("_pyperfbpf_labels_1", _make_shared())
 _get, _set, _reset = _variable.get, _variable.set, _variable.reset
 
+#: Each entry whose block has ended while a later one overrode it, with the entry that was in force before it.
+_ended: ContextVar[tuple[tuple[bytes, bytes], ...]] = ContextVar("pyperfbpf.ended", default=())
+
 #: Records that were made lately, by the outer block's record and the change to it.
 _remembered: dict[tuple[object, ...], bytes] = {}
 
@@ -88,9 +91,8 @@ class Block:
         found = _get()
         try:
             _reset(self._token)
-        except (
-            ValueError
-        ):  # A generator is being closed by another task or thread, whose labels are not ours.
+        except ValueError:
+            # A generator is being closed by another task or thread, whose labels are not ours.
             return
         if found is not self._record:
             _set(_undone(found, _entries(self._labels), _get()))
@@ -199,10 +201,16 @@ def _undone(found: bytes, own: dict[int, bytes], outer: bytes) -> bytes:
 
     Blocks end out of order when a generator is suspended in one, and those that are still open keep their labels.
     """
-    entries, before = _split(found), _split(outer)
+    entries, before, ended = _split(found), _split(outer), dict(_ended.get())
     for key, entry in own.items():
+        earlier = before.get(key, b"")
+        while earlier in ended:
+            earlier = ended.pop(earlier)
         if entries.get(key) == entry:
-            entries[key] = before.get(key, b"")
+            entries[key] = earlier
+        elif key in entries:  # A later block overrides ours, and must not bring it back.
+            ended[entry] = earlier
+    _ended.set(tuple(ended.items()))
     return _join({key: entry for key, entry in entries.items() if entry})
 
 

@@ -67,13 +67,13 @@ class Recording(Samples):
     def of(self, name: str) -> Recording:
         """One event's samples, as a Recording with that event's own Stats and columns."""
         account = self._accounts.get(name) if isinstance(name, str) else None
-        store = one_event(self._store, name, account.columns if account else ())
+        foreign = {column for other in self._accounts.values() for column in other.columns}
+        own = {*account.columns, *({*self.columns} - foreign)} if account else set()
+        store = one_event(self._store, name, own)
         if store is self._store:
             return self
         stats = account.stats if account else unknown_stats(self.stats, store.length)
-        if (
-            len(self) == self.stats.delivered
-        ):  # Otherwise the samples went to a file, and none were dropped here.
+        if len(self) == self.stats.delivered:  # Otherwise the samples went to a file.
             stats = narrowed(stats, store.length)
         counts = self.counts
         if counts is not None:
@@ -81,12 +81,9 @@ class Recording(Samples):
             counts = Samples(one_event(counts._store, name, keys), keys, self._history)
         gone = {"event", *(self._store.arrays.keys() - store.arrays.keys())}
         columns = [c for c in self.columns if not gone & {*(f.stored if (f := find_field(c)) else (c,))}]
-        foreign = {c for other in self._accounts.values() for c in other.columns} - {
-            *(account.columns if account else ())
-        }
-        return Recording(
+        part = Recording(
             store,
-            [column for column in columns if column not in foreign],
+            [column for column in columns if column not in foreign - own],
             self._history,
             stats=stats,
             returncode=self.returncode,
@@ -95,6 +92,11 @@ class Recording(Samples):
             carried=self._carried,
             accounts={name: account} if account else None,
         )
+        if first := self._origin.accounts.get(name):  # The pieces of one event's samples have one origin.
+            part._origin = Origin(
+                self._origin.token + os.fsencode(name), first.stats, first.where, {name: first}
+            )
+        return part
 
     def where(self, expr: str, params: Mapping[str, object] | None = None) -> Recording:
         """The samples for which a filter is true, as a Recording whose Stats count the others as filtered."""

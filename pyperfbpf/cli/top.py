@@ -72,6 +72,8 @@ def top(
     fields = tuple(key for key in keys if key.lower() not in NAMES)
     events, settings = sampling.settings(**more, fields=fields, data=False, count_by=())
     board = Board(keys, sort, has_stacks=bool(settings["stacks"]))
+    if sort not in board.orders:
+        raise click.UsageError(f"--sort {sort} needs stacks (-g), and --by function or --by symbol alone.")
 
     with interruptible() as interruption, ExitStack() as stack:
         screen = stack.enter_context(closing(Screen())) if can_take_screen() else None

@@ -153,6 +153,9 @@ def misused(name: Name, scope: Scope) -> Fault:
         known = [name for name in (*scope.arguments, *scope.columns, *scope.texts) if name.startswith(PREFIX)]
         cure = f"The arguments are {', '.join(known)}." if known else "Only tracepoints have arguments."
         return Fault(name.span, f"there is no argument {quoted(text)}", printable(cure))
+    if text in ("function", "line", "module"):
+        cure = "The kernel knows no names. Use `ip in symbol('f')`, `stack has python('f')`, or count by `stack`."
+        return Fault(name.span, f"`{text}` is known only once the samples are recorded", cure)
     if text in STATES:
         return Fault(name.span, f"`{text}` is a state", f"Write `state == {text}`.")
     if text in fields or text in CONSTANTS:

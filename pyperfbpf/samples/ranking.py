@@ -99,12 +99,22 @@ def rank(keys: Array, index: Array, weights: Column | None, n: int | None) -> li
 
 
 def sums(index: Array, size: int, weights: Column | None) -> Array:
-    """Adds up the weights of each group, or counts its rows. Whole numbers are added exactly."""
+    """Adds up the weights of each group, or counts its rows.
+
+    Whole numbers are added exactly, or as floats if a total would not fit in 64 bits.
+    """
     if weights is None:
         return np.bincount(index, minlength=size)
     totals = np.zeros(size, {"i": np.int64, "f": np.float64}.get(weights.values.dtype.kind, np.uint64))
     values = weights.values.astype(totals.dtype, copy=False)
-    np.add.at(totals, index, values if weights.missing is None else values * ~weights.missing)
+    values = values if weights.missing is None else values * ~weights.missing
+    if totals.dtype.kind != "f" and len(values):
+        most = np.iinfo(totals.dtype).max
+        if max(-int(values.min()), int(values.max())) * len(values) > most:
+            rough: Array = np.bincount(index, values.astype(np.float64), size)
+            if np.abs(rough).max() > most:
+                return rough
+    np.add.at(totals, index, values)
     return totals
 
 

@@ -7,6 +7,7 @@ import enum
 import gc
 import hashlib
 import importlib.util
+import itertools
 import struct
 import subprocess
 import sys
@@ -121,6 +122,17 @@ def test_blocks_that_end_out_of_order_leave_nothing_behind():
         generator.close()
         assert in_force() == {"route": "/a"}
     assert in_force() == {}
+
+
+@pytest.mark.parametrize("order", [*itertools.permutations(range(3))])
+def test_a_label_never_comes_back_after_its_block_has_ended(order):
+    blocks, still_open = [pb.label(row=str(number)) for number in range(3)], {0, 1, 2}
+    for block in blocks:
+        block.__enter__()
+    for number in order:
+        blocks[number].__exit__(None, None, None)
+        still_open.remove(number)
+        assert in_force() == ({"row": str(max(still_open))} if still_open else {})
 
 
 def test_a_generator_that_another_task_closes_leaves_that_task_alone():

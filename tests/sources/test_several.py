@@ -12,7 +12,7 @@ from tests.cli.running import run, run_json
 from tests.faults import assert_balanced
 from tests.formats.consumers import pprof_top
 from tests.sources.workloads import CLOSE, NEGATIVE, calls
-from tests.support import workload
+from tests.support import mount_tracefs, workload
 
 pytestmark = pytest.mark.usefixtures("tracefs")
 
@@ -169,3 +169,28 @@ def test_options_after_an_event_belong_to_it_and_those_before_the_first_to_all(t
     assert (
         "call:visited" in run("report", max(tmp_path.iterdir(), key=lambda path: len(pb.load(path)))).stdout
     )
+
+
+def test_the_pieces_of_one_event_give_back_its_stats_and_a_users_column():
+    whole = pb.record([pb.Event("page-faults", period=1), "off-cpu"], pb.Command(["sleep", "0.01"]))
+    pieces = [whole[start::2].of("page-faults") for start in (0, 1)]
+    assert pb.concat(pieces).stats == whole.of("page-faults").stats
+    assert whole.with_columns(mine=whole["wait"]).of("page-faults")["mine"].mask.all()
+    waits = whole.of("off-cpu")
+    for other in (-1, 0.5):
+        joined = pb.concat([waits.with_columns(a=waits["period"]), waits.with_columns(a=other)])
+        assert sorted(joined["a"].tolist()) == sorted([other] * len(waits) + waits["period"].tolist())
+    faults = whole.of("page-faults").with_columns(a=2**62)
+    assert [total for _, total in faults.top("period", weight="a")] == [float(len(faults) << 62)]
+
+
+def test_a_name_is_not_given_to_values_that_it_would_misread():
+    with pytest.raises(pb.Error, match="`state` cannot be given the name `s`"):
+        pb.Profiler("off-cpu", fields={"s": "state"})
+    mount_tracefs()
+    events = [
+        pb.Event("page-faults", fields={"v": "ip"}),
+        pb.Event("syscalls:sys_exit_close", fields={"v": "args.ret"}),
+    ]
+    with pytest.raises(pb.Error, match="`v` is signed for one event"):
+        pb.Profiler(events)

@@ -149,7 +149,9 @@ def reuse():
     for turn in range(300):
         name, file, blank = f"f{turn // 3 + 100}", f"g{(turn + 1) // 3 + 100}.py", (turn + 2) // 3 % 5
         scope = {"touch": touch}
-        exec(compile(f"def {name}():\n" + "\n" * blank + " touch()", file, "exec"), scope)
+        # In the second half, two line tables differ only near their ends.
+        body = " x = [1, 2]; x[0] += 1\n" * 40 * (turn >= 150)
+        exec(compile(f"def {name}():\n{body}" + "\n" * blank + " touch()", file, "exec"), scope)
         addresses.add(id(scope[name].__code__))
         scope[name]()
         scope.clear()

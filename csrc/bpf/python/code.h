@@ -149,7 +149,7 @@ static __noinline __u64 hash_code(struct ppb_python *py)
 	return piece->is_last ? mix(py->digest, 0) | 1ULL << 63 : 0;
 }
 
-/* A hash of a part's size and of as much as one read gives of it; or 0, if that is not enough to go by. */
+/* A hash of a part, if one read gives all of it; or else 0. */
 static __always_inline __u64 glance(struct ppb_python *py, const enum ppb_python_part part)
 {
 	__u64 start, size;
@@ -158,7 +158,7 @@ static __always_inline __u64 glance(struct ppb_python *py, const enum ppb_python
 		return 0;
 	start = py->addresses[part] - part_object(py, part);
 	size = py->piece.sizes[part];
-	if (start > 96 || (part != PPB_PYTHON_LINES && size > OBJECT_SIZE - 96))
+	if (start > 96 || size > OBJECT_SIZE - 96)
 		return 0;
 	return mix_bytes(size + 1, py->object + at_most(start, 96), size, OBJECT_SIZE - 96);
 }

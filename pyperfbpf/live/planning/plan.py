@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pyperfbpf.errors import Error, UnsupportedError
+from pyperfbpf.errors import Error, UnsupportedError, UsageError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.live.planning.events import Events, check_together, list_events
 from pyperfbpf.live.planning.options import Options
@@ -63,10 +63,16 @@ def check_requests(given: Events, subject: Subject, options: Options) -> list[Re
     events = list_events(given)
     sources = [event._source(subject, several=len(events) > 1) for event in events]
     check_together(sources)
-    return [
+    requests = [
         _request(source, subject, event._apply(options, source, several=len(events) > 1))
         for event, source in zip(events, sources, strict=True)
     ]
+    for name in {name for request in requests for name in request.signed}:
+        if any(name in (r.columns.keys() | r.keys.keys()) - r.signed for r in requests):
+            raise UsageError(
+                f"`{name}` is signed for one event and unsigned for another. Give them two names."
+            )
+    return requests
 
 
 def _request(source: Source, subject: Subject, options: Options) -> Request:

@@ -122,6 +122,8 @@ class Checker:
                 )
             scope = self._scope()
             self._named[name] = _label(expression) or check_value(expression, params, scope).tree
+            if self._named[name] == tree.Read("state"):
+                raise UsageError(f"`state` cannot be given the name `{name}`. Ask for it as it is.")
             if is_signed(mark_signed(parse(expression), scope.signed)):
                 self._signed.add(name)
 

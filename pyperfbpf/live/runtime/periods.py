@@ -13,6 +13,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 
 from pyperfbpf.errors import Error
 from pyperfbpf.live.planning.sampler import SamplerPlan, quiet_attr
@@ -36,7 +37,9 @@ class Guards:
     ) -> None:
         # Linux 6.1 keeps a thread's hardware events in a set of their own, which needs a guard of that kind.
         hardware = [plan.event.variants[0] for plan in plans if plan.event.kind == "hardware"][:1]
-        self._attrs = [(quiet_attr(), cpu), *((each.attr, min(each.cpus or [cpu])) for each in hardware)]
+        # It asks for no field, since a driver gives some only to a member of a group.
+        self._attrs = [(quiet_attr(), cpu)]
+        self._attrs += [(replace(each.attr, sample_type=0), min(each.cpus or [cpu])) for each in hardware]
         self._events = stack.enter_context(closing(Descriptors(plans[0].event)))
         self._guarded: set[int] = set()
         collector.listeners.append(self._notice)
