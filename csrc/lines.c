@@ -26,10 +26,35 @@ struct search {
 	bool failed;
 };
 
+static const char *name_of(Elf *elf, Elf_Scn *section, GElf_Shdr *header)
+{
+	size_t names;
+	const char *name = NULL;
+
+	if (!elf_getshdrstrndx(elf, &names) && gelf_getshdr(section, header))
+		name = elf_strptr(elf, names, header->sh_name);
+	return name ? name : "";
+}
+
+/* libdw reads and inflates every debug section as it opens a file. We never ask where variables are, nor for macros. */
+static void hide_unused_sections(Elf *elf)
+{
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		GElf_Shdr header;
+		const char *name = name_of(elf, section, &header);
+
+		if (!strncmp(name, ".debug_loc", 10) || !strncmp(name, ".debug_mac", 10) || !strncmp(name, ".debug_pub", 10)) {
+			header.sh_type = SHT_NOBITS;
+			gelf_update_shdr(section, &header);
+		}
+	}
+}
+
 /* Read, not mapped: a mapped file that someone rebuilds would kill us with SIGBUS. */
 static Dwarf *read_dwarf(int fd)
 {
 	Elf *elf = elf_begin(fd, ELF_C_READ, NULL);
+	hide_unused_sections(elf);
 	Dwarf *dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
 	if (dwarf)
 		elf_cntl(elf, ELF_C_FDDONE);
@@ -48,13 +73,10 @@ static void end_dwarf(Dwarf *dwarf)
 /* libdw has read the section by now, and inflated it. */
 static Elf_Data *line_programs(Elf *elf)
 {
-	size_t names;
-	if (elf_getshdrstrndx(elf, &names))
-		return NULL;
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
 		GElf_Shdr header;
-		const char *name = gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
-		if (name && (!strcmp(name, ".debug_line") || !strcmp(name, ".zdebug_line")))
+		const char *name = name_of(elf, section, &header);
+		if (!strcmp(name, ".debug_line") || !strcmp(name, ".zdebug_line"))
 			return elf_getdata(section, NULL);
 	}
 	return NULL;

@@ -294,6 +294,8 @@ class Session:
         """The second time is for the copies that were being made during the first."""
         for sampler in self.samplers:
             sampler.set_enabled(enabled)
+        if self._pump and not enabled:  # It can work off its backlog while we wait.
+            self._pump.hurry()
         await_handlers()
         for sampler in self.samplers:
             sampler.set_enabled(enabled)

@@ -116,14 +116,21 @@ def _objects(items: Iterable[Any]) -> Array:
     return np.fromiter(items, object)
 
 
+def runs(values: Array) -> tuple[Array, Array]:
+    """Returns the value and the length of each stretch of equal values."""
+    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
+    return values[starts], np.diff(starts, append=len(values))
+
+
 def _decode(names: Array) -> Array:
     """Turns threads' names from bytes into text. Nearly all are ASCII, so their bytes only need widening."""
+    names, lengths = runs(names)
     codes = np.ascontiguousarray(names, "S16").view(np.uint8)
     text = codes.astype(np.uint32).view("U16")
     others = np.unique(np.flatnonzero(codes >= 128) // 16)
     distinct, which = np.unique(names[others], return_inverse=True)
     text[others] = np.array([os.fsdecode(name) for name in distinct.tolist()], "U16")[which]
-    return text
+    return text.repeat(lengths)
 
 
 def _stacks(store: Store, history: History) -> Array:

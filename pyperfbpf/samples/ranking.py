@@ -11,7 +11,7 @@ import numpy as np
 from pyperfbpf._native import lib
 from pyperfbpf.fields.store import Array, Ragged, Store
 from pyperfbpf.perf.pointers import pointer
-from pyperfbpf.samples.columns import Column
+from pyperfbpf.samples.columns import Column, runs
 from pyperfbpf.symbols.history.history import History
 from pyperfbpf.symbols.stacks.resolve import Frame, Stacks, resolve_innermost, resolve_leaves, resolve_stacks
 
@@ -37,8 +37,9 @@ def group(column: Column) -> tuple[Array, Array]:
     elif values.dtype == object:
         keys, index = _group_objects(values.tolist())
     elif values.dtype.kind == "U":  # threads' names are few, and slow to sort
-        keys = np.unique(values[np.append(True, values[1:] != values[:-1])[: len(values)]])
-        index = np.searchsorted(keys, values)
+        heads, lengths = runs(values)
+        keys, which = np.unique(heads, return_inverse=True)
+        index = which.repeat(lengths)
     elif (
         values.dtype.kind in "ui"
         and len(values)

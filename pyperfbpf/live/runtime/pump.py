@@ -29,10 +29,13 @@ class Pump:
     def begin(self) -> None:
         self._begun = True
 
+    def hurry(self) -> None:
+        os.write(self._bell, _ONE)
+
     def close(self) -> None:
         if not self._quit.is_set():
             self._quit.set()
-            os.write(self._bell, _ONE)
+            self.hurry()
         own_threads.join(self._thread)
 
     def _run(self) -> None:
