@@ -147,7 +147,9 @@ class Profiler:
                 "windows hold samples, which a Profiler with `count_by` or `output` does not keep."
             )
         turns = self._own_turns()
-        return Windows(float(seconds), lambda due: turns.now(lambda: self._advance_window(due=due)))
+        return Windows(
+            float(seconds), self._plan.tick, lambda due: turns.now(lambda: self._advance_window(due=due))
+        )
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits until the target exits or `limit` is reached, and says whether that came in time.

@@ -113,7 +113,8 @@ class Session:
             self._pump.begin()
 
     def _start_pump(self) -> None:
-        self._pump = self._stack.enter_context(closing(Pump(self._step, self.drain.end, self.drain.bell_fd)))
+        pump = Pump(self._step, self.drain.end, self.drain.bell_fd, self._plan.tick)
+        self._pump = self._stack.enter_context(closing(pump))
 
     def _step(self) -> None:
         """What the pump does. Tables come first, since samples are copied or undecided until they are there."""

@@ -7,17 +7,18 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 from pyperfbpf.recording import Recording
 
-_TICK_SECONDS = 0.05
-
 
 class Windows:
     """A Profiler's samples as one Recording after another, for `for` or `async for`.
 
-    `advance(due)` gives the present window if it is due or is the last, and says whether it is the last.
+    `advance(due)` gives the present window if it is due or is the last, and says whether it is the last. It is
+    called at least every `tick` seconds.
     """
 
-    def __init__(self, seconds: float, advance: Callable[[bool], tuple[Recording | None, bool]]) -> None:
-        self._seconds, self._advance = seconds, advance
+    def __init__(
+        self, seconds: float, tick: float, advance: Callable[[bool], tuple[Recording | None, bool]]
+    ) -> None:
+        self._seconds, self._tick, self._advance = seconds, tick, advance
 
     def __iter__(self) -> Iterator[Recording]:
         for step in self._steps():
@@ -39,7 +40,7 @@ class Windows:
         """Gives windows, and between them the seconds to sleep. A slow reader gets longer windows, on the beat."""
         due, last = time.monotonic() + self._seconds, False
         while not last:
-            yield min(max(due - time.monotonic(), 0), _TICK_SECONDS)
+            yield min(max(due - time.monotonic(), 0), self._tick)
             late = time.monotonic() - due
             window, last = self._advance(late >= 0)
             if window is not None:

@@ -19,6 +19,8 @@ from pyperfbpf.live.system.subject import Subject
 from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.perf.syscall import sysctl
 
+TICK_SECONDS = 0.05
+_SLOW_HERTZ = 1000
 _SIDEBAND = (
     Flag.MMAP | Flag.MMAP2 | Flag.BUILD_ID | Flag.COMM | Flag.COMM_EXEC | Flag.TASK | Flag.SAMPLE_ID_ALL
 )
@@ -44,6 +46,18 @@ class Plan:
     def count_columns(self) -> list[str]:
         return self._listed(self.samplers[0].count_columns)
 
+    @property
+    def tick(self) -> float:
+        """The seconds between two looks of our Python threads. Each look takes the GIL from the application.
+
+        They can be rare if samples come slowly and need few native names, whose files we would hurry to pin.
+        """
+        unhurried = self.output is None and all(
+            sampler.sends_python_names and not sampler.action.mixed and _is_slow_clock(sampler)
+            for sampler in self.samplers
+        )
+        return 0.25 if unhurried else TICK_SECONDS
+
     def is_crowded(self, has_many_threads: bool) -> bool:
         """Whether the target's threads get no events of their own, not even for the side band.
 
@@ -57,6 +71,13 @@ class Plan:
 
     def _listed(self, names: Iterable[str]) -> list[str]:
         return [*dict.fromkeys(names), *(["event"] if len(self.samplers) > 1 else [])]
+
+
+def _is_slow_clock(plan: SamplerPlan) -> bool:
+    attr = plan.described
+    hertz = attr.period if attr.flags & Flag.FREQ else 10**9 / attr.period
+    is_clock = plan.source.reports_as_it_goes if plan.source.is_hook else plan.event.kind == "clock"
+    return is_clock and hertz <= _SLOW_HERTZ
 
 
 def check_requests(given: Events, subject: Subject, options: Options) -> list[Request]:

@@ -7,21 +7,27 @@ import select
 import threading
 from collections.abc import Callable
 
+from pyperfbpf.live.planning.plan import TICK_SECONDS
 from pyperfbpf.live.system import own_threads
 
-_TICK_MILLISECONDS = 50
 _ONE = (1).to_bytes(8, "little")
 
 
 class Pump:
-    """Calls `step` regularly from `begin` on.
+    """Calls `step` every `tick` seconds from `begin` on.
 
     It also calls it at once when the eventfd `bell` is added to.
     """
 
-    def __init__(self, step: Callable[[], object], on_failure: Callable[[], None], bell: int) -> None:
+    def __init__(
+        self,
+        step: Callable[[], object],
+        on_failure: Callable[[], None],
+        bell: int,
+        tick: float = TICK_SECONDS,
+    ) -> None:
         self._step, self._on_failure, self._bell = step, on_failure, bell
-        self._begun = False
+        self._begun, self._tick = False, tick
         self._quit = threading.Event()
         self.failure: Exception | None = None
         self._thread = own_threads.start("ppb-pump", self._run)
@@ -43,7 +49,7 @@ class Pump:
         poller.register(self._bell, select.POLLIN)
         try:
             while not self._quit.is_set():
-                if poller.poll(_TICK_MILLISECONDS):
+                if poller.poll(1000 * self._tick):
                     os.read(self._bell, len(_ONE))
                 if self._begun and not self._quit.is_set():
                     self._step()
