@@ -80,7 +80,7 @@ def weigh(samples: Table) -> tuple[Array, Array]:
 
 def summarise(samples: Table, *, lines: bool, columns: Sequence[str] = ()) -> Profile:
     """Adds up the samples of one event. With `lines`, frames have files and lines, and inlined functions
-    appear. Table are told apart by the `columns` too, which label those that have a value.
+    appear. Samples are told apart by the `columns` too, which label those that have a value.
     """
     resolved = resolve_stacks(samples._store, samples._history, lines=lines, merged=True)
     labels, label_ids = _label(samples, columns)
