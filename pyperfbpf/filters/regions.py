@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyperfbpf.errors import notice
 from pyperfbpf.fields import ragged
 from pyperfbpf.fields.read import absent, either, times_of
 from pyperfbpf.fields.store import Array, Mask, Ragged, Store
@@ -63,8 +64,13 @@ class Regions:
             end = "source" if node.sequence == "branch.from" else "target"
             found, unknown = self._search(node.region, store, "branches", partial(_branch_ends, end))
             return Verdict.unless(found, either(unknown, absent(store, "branches")))
-        # Samples share few stacks, so each is searched once.
         store = unwind(store, self.history)
+        if _lacks_native_frames(store):
+            notice(
+                'stacks="python" left out the native frames, so `stack has` cannot match them in this recording. '
+                'Use `stack has python(...)`, or record with stacks="mixed".'
+            )
+        # Samples share few stacks, so each is searched once.
         store = replace(store, arrays={**store.arrays, "callchain": chains.from_ip(store)})
         ids, firsts = chains.distinct(store.ragged("callchain"), self._states(node.region, store))
         call_sites = partial(_call_sites, chains.frame_limit(store))
@@ -107,6 +113,12 @@ def count_marked(marks: Mask, rows: Ragged) -> Array:
     before = np.concatenate(([0], np.cumsum(marks)))
     counts: Array = before[rows.starts + rows.lengths] - before[rows.starts]
     return counts
+
+
+def _lacks_native_frames(store: Store) -> bool:
+    if "python_stack" not in store.arrays:
+        return False
+    return bool(((store.ragged("python_stack").lengths > 0) & (store.ragged("callchain").lengths == 0)).any())
 
 
 def _branch_ends(end: str, branches: Ragged) -> tuple[Ragged, Mask]:

@@ -156,6 +156,13 @@ def test_counts_by_stack(tmp_path, kind):
     assert recording.counts.top("function") == [("touch", counted.total())]
 
 
+def test_asking_for_native_frames_that_were_left_out_gives_a_notice():
+    command = pb.Command([sys.executable, "-c", "b'x' * (8 << 20)"])
+    recording = pb.record("page-faults", command, period=1, stacks="python", where="stack has python('*')")
+    with pytest.warns(Notice, match='record with stacks="mixed"'):
+        assert len(recording.where("stack has symbol('Py_BytesMain')")) == 0 < len(recording)
+
+
 @host
 def test_a_qualified_name_in_3_10_gives_a_notice(tmp_path):
     with pytest.warns(Notice, match="Python 3.10 does not keep the qualified names"):
