@@ -170,6 +170,21 @@ def test_what_makes_no_sense_is_refused(options, complaint):
         pb.Profiler("off-cpu", **options)
 
 
+@pytest.mark.parametrize("typed", ["offcpu", " Off_CPU ", "off cpu"])
+def test_its_name_is_taken_as_people_type_it(typed):
+    with pb.Profiler(typed, pb.Thread()) as profiler:
+        pass
+    assert list(profiler.recording().events) == ["off-cpu"]
+
+
+def test_a_shared_filter_that_fits_only_one_event_says_how_to_give_it_to_that_one():
+    with pytest.raises(pb.FilterError, match=r"(?s)not measured by cpu-clock.*pb\.Event\(.*where="):
+        pb.Profiler(["off-cpu", "cpu-clock"], where="wait > 5ms")
+    with pytest.raises(pb.FilterError) as refusal:
+        pb.Profiler(["off-cpu", "cpu-clock"], where="wait >")
+    assert "pb.Event" not in str(refusal.value)
+
+
 def test_other_events_have_no_waits():
     with pytest.raises(pb.FilterError, match=r"(?s)not measured by cpu-clock.*off-cpu gives"):
         pb.Profiler("cpu-clock", where="wait > 5ms")

@@ -136,6 +136,8 @@ def test_each_window_has_each_event_s_share():
         (["cpu-clock", "cpu-clock"], "two events are called"),
         ([["cpu-clock"]], "an event is a string"),
         ("cpu-clock,", "is empty"),
+        ("off-cpu:u", "takes no modifiers"),
+        ("wall-clock/freq=99/", "takes no modifiers or terms"),
         ("{cpu-clock,page-faults}", "list or group"),
     ],
 )
@@ -194,3 +196,9 @@ def test_a_name_is_not_given_to_values_that_it_would_misread():
     ]
     with pytest.raises(pb.Error, match="`v` is signed for one event"):
         pb.Profiler(events)
+
+
+@pytest.mark.parametrize("name", ["function", "line", "module"])
+def test_names_cannot_be_counted_in_the_kernel(name):
+    with pytest.raises(pb.FilterError, match="known only once the samples are recorded"):
+        pb.Profiler("page-faults", count_by=name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ from pyperfbpf.perf.spelling import MAX_LENGTH, is_tracepoint, split_events
 
 MOST_EVENTS = 32
 
-_OF_THE_SCHEDULER = {"off-cpu": OffCpu, "wall-clock": WallClock}
+_OF_THE_SCHEDULER = {"offcpu": OffCpu, "wallclock": WallClock}
 
 
 class Event:
@@ -115,7 +116,13 @@ def _source_of(event: str | Watchpoint | Call, subject: Subject) -> Source:
         probes.require_kernel()
         return event._source(subject)
     text = event.strip()
-    scheduler = _OF_THE_SCHEDULER.get(text.lower().replace("_", "-"))
+    name, *suffix = re.split("[:/]", text, maxsplit=1)
+    scheduler = _OF_THE_SCHEDULER.get(re.sub("[-_ ]", "", name.lower()))
+    if scheduler and suffix:
+        raise EventError(
+            f"`{printable(name)}` takes no modifiers or terms. Its stacks are always those of user code, and "
+            "pb.Event can give it a name or a rate of its own."
+        )
     parsed = None if scheduler or is_tracepoint(text) else parse_event(text)
     probes.require_kernel()
     if parsed:

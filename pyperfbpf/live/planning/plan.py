@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pyperfbpf.errors import Error, UnsupportedError, UsageError
+from pyperfbpf.errors import Error, FilterError, UnsupportedError, UsageError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.live.planning.events import Events, check_together, list_events
 from pyperfbpf.live.planning.options import Options
@@ -84,10 +84,17 @@ def check_requests(given: Events, subject: Subject, options: Options) -> list[Re
     events = list_events(given)
     sources = [event._source(subject, several=len(events) > 1) for event in events]
     check_together(sources)
-    requests = [
-        _request(source, subject, event._apply(options, source, several=len(events) > 1))
-        for event, source in zip(events, sources, strict=True)
-    ]
+    requests, refusals = [], []
+    for event, source in zip(events, sources, strict=True):
+        try:
+            requests.append(_request(source, subject, event._apply(options, source, several=len(events) > 1)))
+        except FilterError as error:
+            refusals.append((error, options.where is not None and "where" not in event._options))
+    for refusal, is_shared in refusals:
+        if is_shared and requests:  # The filter may well suit the other events.
+            hint = "This filter is for every event. Give it to one alone with pb.Event(event, where=...)."
+            raise FilterError(f"{refusal}\n{hint}", refusal.position) from None
+        raise refusal
     for name in {name for request in requests for name in request.signed}:
         if any(name in (r.columns.keys() | r.keys.keys()) - r.signed for r in requests):
             raise UsageError(
