@@ -22,7 +22,8 @@ def are_counts(samples: Table) -> bool:
 
 
 def count_keys(counts: Table) -> list[str]:
-    return [name for name in counts.columns if name not in ("count", "period", "overflow")]
+    """What one event's samples were counted by."""
+    return [name for name in counts.columns if name not in ("count", "period", "overflow", "event")]
 
 
 def totals(ids: Array, values: Array, size: int) -> Array:

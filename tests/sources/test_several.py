@@ -119,6 +119,7 @@ def test_the_limit_and_counts_are_of_all_together():
     counted = pb.record(events, faults.command(1, 100), count_by="comm")
     assert counted.top("event") == [("b", 100), ("a", 30)]
     assert counted.of("a").top("comm") == [("faults", 30)] and counted.of("a").stats.consumed == 30
+    assert counted.counts.to_bytes("folded") == b"a;faults 30\nb;faults 100\n"
 
 
 def test_each_window_has_each_event_s_share():
