@@ -94,18 +94,19 @@ def test_record_will_not_wait_for_its_own_caller():
         pb.record("page-faults", pb.Process())
 
 
-@pytest.mark.parametrize(("hard", "outcome"), [(4096, "200"), (64, "ulimit -n")])
-def test_200_threads_under_a_limit_of_64_descriptors(hard, outcome):
+@pytest.mark.parametrize(("hard", "outcome"), [(4096, "10"), (32, "ulimit -n")])
+def test_threads_that_need_more_descriptors_than_the_limit(hard, outcome):
+    """They are too few to be a crowd, so each has events of its own."""
     script = """
-        with waiting(400, 1) as process:
+        with waiting(15, 1) as process:
             try:
-                with pb.Profiler("page-faults", pb.Process(process.pid), **in_pages(0, 200)) as profiler:
+                with pb.Profiler("page-faults", pb.Process(process.pid), **in_pages(0, 10)) as profiler:
                     release(process)
                     print(sum(map(len, profiler)))
             except pb.PrivilegeError as error:
                 print(error)
     """
-    assert outcome in run_python(script, "prlimit", f"--nofile=64:{hard}")
+    assert outcome in run_python(script, "prlimit", f"--nofile=32:{hard}")
 
 
 def test_a_ring_shrinks_to_the_memory_that_may_be_locked():
