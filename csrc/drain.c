@@ -404,7 +404,7 @@ int ppb_drain_flush(struct ppb_drain *drain, struct ppb_drain_counts *counts)
 	pthread_mutex_lock(&drain->lock);
 	empty_rings(drain);
 	publish(drain);
-	for (int i = 0; i < drain->queue_count; i++)
+	for (int i = 0; counts && i < drain->queue_count; i++)
 		counts[i] = drain->queues[i].counts;
 	has_ended = drain->has_ended;
 	pthread_mutex_unlock(&drain->lock);

@@ -48,7 +48,7 @@ void ppb_drain_end_at(struct ppb_drain *drain, const uint64_t *count, uint64_t l
 void ppb_drain_end(struct ppb_drain *drain);
 void ppb_drain_set_paused(struct ppb_drain *drain, int paused);
 
-/* Empties the rings now, fills in each queue's counts, and says whether the drain has ended. */
+/* Empties the rings now, fills in each queue's counts unless that is NULL, and says whether the drain has ended. */
 int ppb_drain_flush(struct ppb_drain *drain, struct ppb_drain_counts *counts);
 
 enum ppb_take {

@@ -42,7 +42,7 @@ async def label_route(request, handler):
 def ship(windows, url):
     for window in windows:
         if window.stats.lost:
-            log.warning("%d samples were lost", window.stats.lost)
+            log.warning("lost samples: %d", window.stats.lost)
         profile = window.to_bytes("pprof", labels=["label.route", "state"])
         request = urllib.request.Request(url, profile, {"Content-Type": "application/octet-stream"})
         try:

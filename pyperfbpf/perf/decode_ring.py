@@ -29,7 +29,7 @@ class RingDecoder:
         self._payload = payload
         flat = _flattened(own, sent) if payload else own
         self._even = _Even(flat) if all(step.kind == lib.PPB_STEP_NUMBER for step in flat) else None
-        self._period = fixed_period(attr)
+        self._period = np.uint64(period).tobytes() if (period := fixed_period(attr)) else None
 
     def decode(self, buffer: Any) -> Decoded:
         """The samples among whole records. The arrays never alias the buffer."""
@@ -39,7 +39,8 @@ class RingDecoder:
             assert isinstance(marks, np.ndarray)
             decoded.absent.update(marked(marks, self._payload.slots))
         if self._period and "period" not in decoded.arrays:
-            decoded.arrays["period"] = np.full(decoded.length, self._period, np.uint64)
+            # Every row shares the one value, so the column takes no memory.
+            decoded.arrays["period"] = np.ndarray(decoded.length, np.uint64, self._period, strides=(0,))
         return decoded
 
     def _decode_any(self, buffer: Any) -> Decoded:
@@ -90,9 +91,9 @@ def _flattened(own: Layout, sent: Layout) -> Layout:
     return (*steps[:raw], skip(4), *sent, skip(4), *steps[raw + 1 :])
 
 
-def decode_sideband(buffer: Any, attr: Attr) -> list[Sideband]:
+def decode_sideband(buffer: Any, decoder: SidebandDecoder) -> list[Sideband]:
     """The mappings, names, births and deaths among whole records."""
-    decoder, records = SidebandDecoder([attr]), memoryview(buffer).cast("B")
+    records = memoryview(buffer).cast("B")
     found = (decoder.decode(records, start) for start in _scan_whole(buffer).others)
     return [record for record in found if record is not None]
 

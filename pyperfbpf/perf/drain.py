@@ -36,6 +36,7 @@ class Drain:
 
     def __init__(self, events: int) -> None:
         self._queues = events + 1
+        self._batches = ffi.new("struct ppb_batch[]", self._queues)
         self._native = lib.ppb_drain_open(self._queues)
         if not self._native:
             _check(-ffi.errno)
@@ -86,7 +87,7 @@ class Drain:
         return [Progress(each.queued, each.dropped, each.throttled, each.discarded) for each in counts]
 
     def has_ended(self) -> bool:
-        return bool(lib.ppb_drain_flush(self._native, ffi.new("struct ppb_drain_counts[]", self._queues)))
+        return bool(lib.ppb_drain_flush(self._native, ffi.NULL))
 
     def take(self, *, for_later: bool = False) -> list[Any]:
         """Gives a buffer of records for each queue, valid until the next take of any kind.
@@ -100,9 +101,8 @@ class Drain:
         return self._take(lib.PPB_TAKE_SIDEBAND)[0]
 
     def _take(self, what: int) -> list[Any]:
-        batches = ffi.new("struct ppb_batch[]", self._queues)
-        lib.ppb_drain_take(self._native, what, QUEUE_BYTES, batches)
-        return [ffi.buffer(batch.data, batch.size) if batch.size else b"" for batch in batches]
+        lib.ppb_drain_take(self._native, what, QUEUE_BYTES, self._batches)
+        return [ffi.buffer(batch.data, batch.size) if batch.size else b"" for batch in self._batches]
 
 
 def await_handlers() -> None:

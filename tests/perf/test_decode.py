@@ -12,6 +12,7 @@ from pyperfbpf.errors import FormatError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.perf.attr import Attr, Flag
 from pyperfbpf.perf.decode_ring import RingDecoder, decode_sideband
+from pyperfbpf.perf.decode_sideband import SidebandDecoder
 from pyperfbpf.perf.layout import Payload
 from pyperfbpf.perf.sideband import CgroupName, Comm, Exit, Fork, Mmap
 from tests.support import ROOT
@@ -183,7 +184,7 @@ def test_sideband():
         record(2, words(0, 3) + end),
     ]
     where = (50, 10, 11, 0x1000, 0x2000, 0x3000)
-    assert decode_sideband(b"".join(records), attr) == [
+    assert decode_sideband(b"".join(records), SidebandDecoder([attr])) == [
         Mmap(*where, os.fsdecode(b"/bin/\xff"), 5, 2, b"", os.makedev(8, 1), 42),
         Mmap(*where, "/bin/b", 5, 2, b"\xab\xcd"),
         Mmap(*where, "//anon", mmap.PROT_READ),

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pyperfbpf.errors import Error, FilterError, UnsupportedError, UsageError
 from pyperfbpf.fields.bits import Sample
@@ -38,8 +39,8 @@ class Plan:
     buffer_size: int | None
     output: str | os.PathLike[str] | None
 
-    @property
-    def columns(self) -> list[str]:
+    @cached_property
+    def columns(self) -> Sequence[str]:
         return self._listed(name for sampler in self.samplers for name in sampler.columns)
 
     @property

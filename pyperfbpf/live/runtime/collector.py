@@ -16,9 +16,11 @@ from pyperfbpf.live.runtime.interpreters import Interpreters
 from pyperfbpf.live.runtime.sampler import Sampler
 from pyperfbpf.live.system import interrupts
 from pyperfbpf.perf.decode_ring import decode_sideband
+from pyperfbpf.perf.decode_sideband import SidebandDecoder
 from pyperfbpf.perf.drain import Drain
 from pyperfbpf.perf.sideband import Mmap, Sideband
 from pyperfbpf.symbols.history.history import History
+from pyperfbpf.symbols.history.mappings import is_code
 from pyperfbpf.symbols.stacks.python import code_ids
 
 #: A history is first shortened at the one number of records, and never again below the other.
@@ -62,12 +64,8 @@ class Collector:
         self.interpreters = interpreters
         #: The history has forgotten nothing yet.
         self.is_whole = True
-        self._drain, self._sideband, self._samplers, self._strangers = (
-            drain,
-            plan.sideband,
-            samplers,
-            strangers,
-        )
+        self._drain, self._samplers, self._strangers = drain, samplers, strangers
+        self._sideband = SidebandDecoder([plan.sideband])
         self._journal: list[Sideband] | None = None if plan.output is None else []
         self._taken_at, self._longest = 0, _WHOLE_HISTORY
         self._counts = any(sampler.dispatcher.counts for sampler in samplers)
@@ -75,8 +73,8 @@ class Collector:
         self._held: list[Store] = []
         self._decoded = 0
 
-    @interrupts.held  # It opens files.
     def remember(self, records: Iterable[Sideband]) -> None:
+        """It opens the files that code is mapped from, so signal handlers must be held back if there are any."""
         with self._lock:
             added = self.history.add(records)
             if self._journal is not None:
@@ -156,15 +154,19 @@ class Collector:
     def _add_sideband(self, records: Sized) -> None:
         if len(records) or self.interpreters.swept:
             decoded = decode_sideband(records, self._sideband)
-            self.saw_mapping = self.saw_mapping or any(isinstance(record, Mmap) for record in decoded)
-            self.remember([*decoded, *self.interpreters.codes_in(records)])
+            mappings = [record for record in decoded if isinstance(record, Mmap)]
+            self.saw_mapping = self.saw_mapping or bool(mappings)
+            if self.interpreters.in_use:
+                decoded += self.interpreters.codes_in(records)
+            (interrupts.held(self.remember) if any(map(is_code, mappings)) else self.remember)(decoded)
 
     def _decode(self, buffers: Sequence[Sized]) -> list[Store]:
         """Gives a Store for each sampler. The first buffer holds the side-band records that explain them."""
         self._add_sideband(buffers[0])
-        each = zip(self._samplers, buffers[1:], strict=True)
-        stores = [self._complete(sampler.decode(records)) for sampler, records in each]
-        self._decoded += sum(store.length for store in stores)
+        stores = []
+        for sampler, records in zip(self._samplers, buffers[1:], strict=True):
+            stores.append(self._complete(sampler.decode(records)))
+            self._decoded += stores[-1].length
         return side_by_side(stores)
 
     def _complete(self, store: Store) -> Store:

@@ -113,10 +113,11 @@ class Sampler:
 
     def _typed(self, store: Store) -> Store:
         """The kernel sends only unsigned numbers, of which some stand for strings or have a sign."""
-        signed = {name: store.flat(name).view(np.int64) for name in self.plan.signed & store.arrays.keys()}
-        return with_label_texts(
-            replace(store, arrays={**store.arrays, **signed}) if signed else store, self._labels
-        )
+        if self.plan.signed:
+            names = self.plan.signed & store.arrays.keys()
+            signed = {name: store.flat(name).view(np.int64) for name in names}
+            store = replace(store, arrays={**store.arrays, **signed})
+        return with_label_texts(store, self._labels)
 
     def note_newcomers(self) -> None:
         """Takes note that a running process has joined the target."""
