@@ -10,6 +10,7 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf.errors import Notice
+from tests.faults import fresh_pages, touch
 from tests.python.interpreters import PROVOKE, places, provoke, python, reported, stacks_at
 
 host = pytest.mark.needs("host")
@@ -104,20 +105,22 @@ def test_nothing_of_python_is_loaded_unless_asked_for():
 
 @host
 def test_a_filter_can_come_later():
+    memory = fresh_pages(50)
+
     def wanted():
-        return bytes(1) * (40 << 20)
+        touch(memory, 0, 30)
 
     def unwanted():
-        return bytes(1) * (40 << 20)
+        touch(memory, 30, 50)
 
     with pb.Profiler("page-faults", period=1, where="addr == 1") as profiler:
-        profiler.set_filter(has("*wanted") + " and not " + has("*unwanted"))
+        where = f"addr in $memory and {has('*wanted')} and not {has('*unwanted')}"
+        profiler.set_filter(where, {"memory": memory})
         wanted()
-        kept = profiler.stats.kept
+        assert profiler.stats.kept == 30
         unwanted()
     stats = profiler.stats
-    assert 0 < kept == stats.kept and stats.seen == stats.kept + stats.filtered
-    assert stats.filtered >= 20  # if all of its pages are huge
+    assert (stats.kept, stats.undecided) == (30, 0) and stats.seen == stats.kept + stats.filtered >= 50
 
 
 @host
