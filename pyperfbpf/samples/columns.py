@@ -127,7 +127,8 @@ def _decode(names: Array) -> Array:
     names, lengths = runs(names)
     codes = np.ascontiguousarray(names, "S16").view(np.uint8)
     text = codes.astype(np.uint32).view("U16")
-    others = np.unique(np.flatnonzero(codes >= 128) // 16)
+    others = np.zeros(len(names), np.bool_)
+    others[np.flatnonzero(codes >= 128) // 16] = True
     distinct, which = np.unique(names[others], return_inverse=True)
     text[others] = np.array([os.fsdecode(name) for name in distinct.tolist()], "U16")[which]
     return text.repeat(lengths)

@@ -53,7 +53,8 @@ class Spaces:
         self._timeline = Timeline(pids, times)
         self.starts = np.array([m.start if m else 0 for m in self.mappings], np.uint64)
         ends = np.array([min(m.start + m.length, _END_OF_MEMORY) if m else 0 for m in self.mappings], "u8")
-        self.bounds = np.union1d(self.starts, ends)
+        # Asked for the values alone, np.unique imports numpy.ma, which takes longer than all of this.
+        self.bounds, _ = np.unique(np.concatenate([self.starts, ends]), return_counts=True)
         self._bounds = pointer("uint64_t", self.bounds)
         tree = lib.ppb_spaces_new(
             before, pointer("uint64_t", self.starts), pointer("uint64_t", ends), len(before),
