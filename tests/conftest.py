@@ -134,7 +134,8 @@ def _kernel_descriptors():
             target = os.readlink(entry.path)
         except FileNotFoundError:
             continue
-        if any(kind in target for kind in ("bpf-", "bpf_link", ":btf", "[perf_event]", "pidfd")):
+        kinds = ("bpf-", "bpf_link", ":btf", "[perf_event]", "pidfd")
+        if not target.startswith("/") and any(kind in target for kind in kinds):
             found.append((entry.name, target))
     return set(found)
 

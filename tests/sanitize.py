@@ -21,6 +21,8 @@ RUNS = {
     "address,undefined": ["tests/symbols", "tests/formats", "tests/samples", "tests/bpf", "tests/live"],
     "thread": ["tests/live/test_profiler.py", "tests/live/test_record.py", "tests/live/test_named.py"],
 }
+#: A sanitizer's malloc makes system calls of its own.
+LEFT_OUT = ["--deselect=tests/live/test_gate.py::test_with_makes_no_system_call"]
 MAIN = """
 #include <Python.h>
 #include <dlfcn.h>
@@ -29,6 +31,11 @@ void *__interceptor_dlopen(const char *path, int flags);
 
 /* capstone asks for RTLD_DEEPBIND, which the sanitizers refuse. */
 void *dlopen(const char *path, int flags) { return __interceptor_dlopen(path, flags & ~RTLD_DEEPBIND); }
+
+/* These are built in, since some tests start children with an environment of their own. */
+const char *__asan_default_options(void) { return OPTIONS; }
+const char *__ubsan_default_options(void) { return OPTIONS; }
+const char *__tsan_default_options(void) { return OPTIONS; }
 
 int main(int argc, char **argv) { return Py_BytesMain(argc, argv); }
 """
@@ -51,16 +58,15 @@ def run(sanitizer, arguments, folder):
     build = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
     subprocess.run(build, cwd=checkout, env=os.environ | building, check=True)
     python = Path(sys.executable).with_name("python-sanitized")  # so that it finds the same packages
-    build_interpreter(flags, python)
     # Reports go to files, so that one from a child whose failure a test expects is not overlooked.
     options = f"log_path={reports}/report:detect_leaks=0:allocator_may_return_null=1:die_after_fork=0"
-    environment = dict.fromkeys(("ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"), options)
-    environment |= {"PYTHONMALLOC": "malloc", "PYTHONPATH": str(checkout), "PYPERFBPF_TEST_DATA": str(DATA)}
+    build_interpreter([*flags, f'-DOPTIONS="{options}"'], python)
+    environment = {"PYTHONMALLOC": "malloc", "PYTHONPATH": str(checkout), "PYPERFBPF_TEST_DATA": str(DATA)}
     try:
         check = f"import pyperfbpf._native as n; assert n.__file__.startswith({str(checkout)!r})"
         subprocess.run([python, "-c", check], cwd=folder, env=os.environ | environment, check=True)
         status = subprocess.call(
-            [python, "-m", "pytest", *arguments], cwd=checkout, env=os.environ | environment
+            [python, "-m", "pytest", *LEFT_OUT, *arguments], cwd=checkout, env=os.environ | environment
         )
     finally:
         python.unlink()
