@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Where an address lies in the sampled process: for symbol() and mapping().
- * Each routine fills in a memo, and returns whether it could.
+ * Each routine fills in a memo, and returns whether it could. None needs the context, so what it asks about comes
+ * first: there is no room for a fifth argument.
  */
 #pragma once
 
@@ -29,12 +30,10 @@ static __always_inline long settle(struct ppb_memo *memo, __u64 mapping)
  * A .bss is anonymous memory that continues a file's mapping, for up to `bss` bytes.
  * The identity leaves out the device, which stat reports differently on overlayfs and btrfs.
  */
-ROUTINE locate_file(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 address, struct ppb_cpu *cpu,
-		    __u64 bss)
+ROUTINE locate_file(__u64 bss, struct ppb_memo *memo, __u64 address, struct ppb_cpu *cpu)
 {
 	__u64 own = find_mapping(cpu, address), found = own, first = 0;
 
-	(void)ctx;
 	if (own <= UNSURE)
 		return own != UNSURE;
 	_Pragma("nounroll") for (int piece = 0; found; piece++) {
@@ -60,14 +59,12 @@ ROUTINE locate_file(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u6
 }
 
 /* As /proc/PID/maps names them. */
-ROUTINE in_special(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 address, struct ppb_cpu *cpu,
-		   __u64 region)
+ROUTINE in_special(__u64 region, struct ppb_memo *memo, __u64 address, struct ppb_cpu *cpu)
 {
 	__u64 found = find_mapping(cpu, address), start, end, is = PPB_REGION_ANON;
 	struct mm_struct___ppb *mm = ppb__task()->mm;
 	struct vm_area_struct___ppb *vma;
 
-	(void)ctx;
 	/* The fault that grows the stack comes before the growth. */
 	if (!found && mm && region == PPB_REGION_STACK)
 		memo->answer = mm->start_stack - address < (mm->stack_vm << page_shift) + STACK_LEAP;
@@ -171,8 +168,7 @@ static __always_inline void user_path(struct ppb_cpu *cpu, struct file___ppb *fi
  * Whether the name of the file mapped at the address matches. As in d_path(), a path starts at the process's root.
  * Each CPU remembers its recent answers.
  */
-ROUTINE in_file(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 address, struct ppb_cpu *cpu,
-		const struct ppb_glob *glob)
+ROUTINE in_file(const struct ppb_glob *glob, struct ppb_memo *memo, __u64 address, struct ppb_cpu *cpu)
 {
 	__u64 found = find_mapping(cpu, address), mnt, place, name, inode, root_mnt, root;
 	__u64 mnt_offset = bpf_core_field_offset(((struct mount___ppb *)0)->mnt);
@@ -182,7 +178,6 @@ ROUTINE in_file(struct bpf_perf_event_data *ctx, struct ppb_memo *memo, __u64 ad
 	struct inode___ppb *node;
 	struct file___ppb *file;
 
-	(void)ctx;
 	if (found <= UNSURE)
 		return found != UNSURE;
 	file = GET(AS(struct vm_area_struct___ppb, found), vm_file);

@@ -7,6 +7,9 @@ import time
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf.filters.kernel.assembler import CALL, EXIT, GOTO, INSTRUCTION, R0, R5, Assembler
+from pyperfbpf.filters.kernel.visiting import visiting
+from pyperfbpf.live.runtime import hook_dispatcher
 from tests.expected import expected
 from tests.faults import assert_balanced
 from tests.sources.workloads import MS, held, names
@@ -197,3 +200,59 @@ def test_other_events_have_no_waits():
 def test_durations_are_in_nanoseconds(text, ns):
     recording = pb.record("page-faults", pb.Command(["true"]), period=1, limit=1)
     assert len(recording.where(f"{text} == {ns}")) == 1
+
+
+@pytest.mark.kernel
+def test_a_thread_that_is_still_asleep_has_its_addresses_placed():
+    facts = {
+        "reg.sp in mapping('[stack]')": 1,
+        "reg.sp in mapping('[heap]')": 0,
+        "ip in mapping('libc*')": 1,
+        "ip in mapping('waits')": 0,
+        "stack has mapping('waits')": 1,
+        "stack has symbol('main')": 1,
+    }
+    with held(workload("waits.c"), "stuck") as process:
+        fields = [f"({fact}) + 0" for fact in facts]
+        with pb.Profiler("off-cpu", pb.Thread(process.pid), fields=fields) as profiler:
+            time.sleep(0.2)
+    *_, row = profiler.recording()
+    assert [row[field] for field in fields] == list(facts.values())
+
+
+def takes_five_arguments(code):
+    """Whether some path through a function reads R5 before it has been set, or clobbered by a call."""
+    instructions, pending, seen = list(INSTRUCTION.iter_unpack(code.instructions)), [0], set()
+    while pending:
+        if (at := pending.pop()) in seen:
+            continue
+        seen.add(at)
+        opcode, registers, offset, _ = instructions[at]
+        kind, destination, source = opcode & 7, registers & 15, registers >> 4
+        if opcode in (CALL, EXIT):
+            continue
+        has_source = kind in (1, 3) or (kind > 3 and opcode & 8)
+        sets_destination = kind in (0, 1) or (kind in (4, 7) and opcode >> 4 == 0xB)  # a load or a move
+        if (has_source and source == 5) or (destination == 5 and not sets_destination):
+            return True
+        if destination != 5:
+            pending += [at + 1 + offset] * (kind in (5, 6)) + [at + 1] * (opcode != GOTO)
+    return False
+
+
+def test_no_routine_takes_an_argument_in_the_register_of_the_visited_thread(monkeypatch):
+    functions = {}
+
+    def noting(main, routines):
+        functions.update(routines)
+        return visiting(main, routines)
+
+    monkeypatch.setattr(hook_dispatcher, "visiting", noting)
+    where = "stack has mapping('libc*') or stack has python('f') or label.a == 'b'"
+    with pb.Profiler("off-cpu", pb.Thread(), where=where, stacks="mixed"):
+        pass
+    assert {"in_file", "python_walk", "walk_user_stack", "deliver"} <= functions.keys()
+    assert [name for name, code in functions.items() if takes_five_arguments(code)] == []
+    asm = Assembler()
+    asm.set(R0, R5)
+    assert takes_five_arguments(asm.code)

@@ -18,7 +18,6 @@ from pyperfbpf.filters.kernel.assembler import (
     R2,
     R3,
     R4,
-    R5,
     R6,
     R7,
     Assembler,
@@ -63,14 +62,17 @@ class Function(Assembler):
         self.load(CONTEXT, pointer, offset)
         self.load(CPU, pointer, offset + WORD)
 
-    def routine(self, name: str, *arguments: Register | int) -> None:
-        """Every routine takes the context first. Later arguments are set first, so R0 may be one of them."""
-        for register, argument in reversed(list(zip((R2, R3, R4, R5), arguments, strict=False))):
+    def routine(self, name: str, *arguments: Register | int, first: Register = CONTEXT) -> None:
+        """Calls a routine with `first`, and up to three arguments more: R5 is kept for `visiting`.
+
+        Later arguments are set first, so R0 may be one of them.
+        """
+        for register, argument in reversed(list(zip((R2, R3, R4)[: len(arguments)], arguments, strict=True))):
             if isinstance(argument, At):
                 self.address(register, CPU, argument)
             else:
                 self.set(register, argument)
-        self.set(R1, CONTEXT)
+        self.set(R1, first)
         if self._splices_left and name in self._leaves and _can_splice(self._leaves[name]):
             self._splices_left -= 1
             self.splice(self._leaves[name])

@@ -264,10 +264,10 @@ class Regions:
             asm.jump_if(R1, "!=", 0, exits.true)
         asm.jump(exits.false)
 
-    def _look_up(self, exits: Exits, routine: str, set_last_argument: Callable[[], None]) -> At:
+    def _look_up(self, exits: Exits, routine: str, set_region: Callable[[], None]) -> At:
         """Asks a routine about the address in R0, unless a memo already has the answer.
 
-        Returns the place of that memo, and leaves R0 as it was.
+        `set_region` puts the routine's first argument into R5. Returns the place of that memo, and leaves R0 as it was.
         """
         asm, known, question = self._asm, Label(), next(_questions)
         memo = self._memo = At(offset_of("memos") + question % lib.PPB_MEMOS * ffi.sizeof("struct ppb_memo"))
@@ -276,8 +276,8 @@ class Regions:
             asm.routine("recall", memo, R0, question)
             asm.jump_if(R0, "!=", 0, known)
             asm.load(R0, CPU, address)
-            set_last_argument()
-            asm.routine(routine, memo, R0, CPU, R5)
+            set_region()
+            asm.routine(routine, memo, R0, CPU, first=R5)
             asm.jump_if(R0, "==", 0, exits.unknown)
             asm.place(known)
             asm.load(R0, CPU, address)
