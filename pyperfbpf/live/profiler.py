@@ -235,9 +235,13 @@ class Profiler:
                 # A copy stays valid, and readable, if we are closed meanwhile.
                 own_copy = os.dup(self.fileno())
                 loop.add_reader(own_copy, ready.set)
+                # The time of threads that stay asleep becomes samples only as we read.
+                timer = loop.call_later(_SLICE_SECONDS, ready.set) if self._plan.reports_as_it_goes else None
                 try:
                     await ready.wait()
                 finally:
+                    if timer:
+                        timer.cancel()
                     loop.remove_reader(own_copy)
                     os.close(own_copy)
                     ready.clear()

@@ -198,6 +198,7 @@ class Session:
         with ExitStack() as until_used:
             uses = [sampler.dispatcher.prepare(until_used, where.tree) for sampler, where in checked.items()]
             for use, (sampler, where) in zip(uses, checked.items(), strict=True):
+                sampler.settle(at_any_cost=True)  # The time so far is for the old filter to judge.
                 use()
                 sampler.where = where
 

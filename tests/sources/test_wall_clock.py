@@ -1,5 +1,6 @@
 """wall-clock: a thread's samples add up to the time that it lived."""
 
+import asyncio
 import itertools
 import tempfile
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf.errors import Notice
 from tests.expected import expected
 from tests.faults import assert_balanced
 from tests.sources.workloads import MS, held, names
@@ -122,3 +124,26 @@ def test_states_are_saved_and_counted(tmp_path):
     counted, threads = record_mix(tmp_path, 500, count_by=["comm", "state"], where="comm == 'lock'")
     state, period = counted.top("state")[0]
     assert (state, period) == ("sleep", pytest.approx(threads["lock"][0], rel=0.2))
+
+
+def test_time_before_a_new_filter_is_judged_by_the_old_one():
+    with held(workload("waits.c"), "stuck") as process:
+        with pb.Profiler("wall-clock", pb.Thread(process.pid)) as profiler:
+            time.sleep(0.3)
+            profiler.set_filter("pid == 0")
+    assert time_of(profiler.recording()) >= 280 * MS
+
+
+def test_async_for_goes_on_while_every_thread_is_blocked():
+    async def five_batches(profiler):
+        batches = aiter(profiler)
+        return [len(await anext(batches)) for _ in range(5)]
+
+    with held(workload("waits.c"), "stuck") as process:
+        with pb.Profiler("wall-clock", pb.Process(process.pid)) as profiler:
+            assert all(asyncio.run(asyncio.wait_for(five_batches(profiler), 30)))
+
+
+def test_a_gate_that_other_threads_open_gives_a_notice():
+    with pytest.warns(Notice, match="asks the gate about a wait only as that ends"):
+        pb.Profiler("wall-clock", gate=pb.Gate("all"))

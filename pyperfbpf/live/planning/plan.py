@@ -48,6 +48,10 @@ class Plan:
         return self._listed(self.samplers[0].count_columns)
 
     @property
+    def reports_as_it_goes(self) -> bool:
+        return any(sampler.source.reports_as_it_goes for sampler in self.samplers)
+
+    @property
     def tick(self) -> float:
         """The seconds between two looks of our Python threads. Each look takes the GIL from the application.
 

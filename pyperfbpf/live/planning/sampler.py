@@ -28,6 +28,10 @@ _MAX_SLOTS = 64
 _STACK_COPY = 32 << 10
 _DEEPEST = (1 << 16) - 1  # that an attr can state
 _ANY_BRANCH = 1 << 3
+_GATE_OF_OTHERS = (
+    "wall-clock asks the gate about a wait only as that ends or is read, so it misses what other threads did to the "
+    "gate meanwhile. To time a phase of all threads exactly, call the Profiler's start() and stop() instead."
+)
 _IBS_BY_FRAME_POINTER = (
     "before Linux 6.3, stacks of IBS with `phys_addr` or a page size follow frame pointers. For whole stacks, ask "
     "for `ibs.phys_addr` or `ibs.page_size` instead."
@@ -138,6 +142,8 @@ def plan_sampler(request: Request, conditions: Conditions) -> SamplerPlan:
     sends_walk = walks and options.stacks != "dwarf" and "callchain" in stored
     number, is_frequency, notices = source.rate(options.period, options.frequency)
     notices += tuple(source.remarks(request.where.tree))
+    if source.reports_as_it_goes and options.gate and options.gate._scope in ("all", "cpu"):
+        notices += (_GATE_OF_OTHERS,)
     if sends_walk and route is Route.PLAIN:
         # There is no payload to send it in, so the stack is copied instead. IBS has no registers to go with that.
         options, sends_walk = replace(options, stacks="fp" if event.ibs else "dwarf"), False

@@ -77,12 +77,9 @@ class HookSampler(Sampler):
             if self._source.sees_waits and self._enabled:
                 self.dispatcher.begin_waits()
 
-    def settle(self) -> None:
-        if (
-            self._source.reports_as_it_goes
-            and self._enabled
-            and (began := time.monotonic()) >= self._next_sweep
-        ):
+    def settle(self, *, at_any_cost: bool = False) -> None:
+        began = time.monotonic()
+        if self._source.reports_as_it_goes and self._enabled and (at_any_cost or began >= self._next_sweep):
             cost = time.thread_time()
             self._sweep(last=False)
             self._next_sweep = began + min((time.thread_time() - cost) / _SWEEPING_SHARE, _QUICK_SECONDS)

@@ -122,7 +122,7 @@ class Sampler:
     def note_newcomers(self) -> None:
         """Takes note that a running process has joined the target."""
 
-    def settle(self) -> None:
+    def settle(self, *, at_any_cost: bool = False) -> None:
         """Makes samples of what is still going on, so that the next read has its share of that."""
 
     def share_of_time(self) -> float | None:
