@@ -14,7 +14,7 @@ from pyperfbpf.fields.store import Array, EventInfo, Store, concatenate
 from pyperfbpf.filters.source import quoted
 from pyperfbpf.formats.export import About
 from pyperfbpf.perf.attr import Attr
-from pyperfbpf.recording import Recording
+from pyperfbpf.recording import Origins, Recording
 from pyperfbpf.samples.accounts import Account, Accounts, merged, one_event, unknown_stats
 from pyperfbpf.samples.stats import add_up, narrowed
 from pyperfbpf.samples.table import Table
@@ -48,9 +48,9 @@ def concat(parts: Iterable[Samples]) -> Recording:
     if store.counted:
         counts = Samples(store.take(np.argsort(~store.flat("count"), kind="stable")), columns, history)
         store, columns = Store(0, {"event": np.empty(0, np.uint16)}, store.events, store.machine), []
-    abouts = _abouts(parts)
+    abouts = list(map(_family_about, _families(parts)))
     carried = [about.carried for about in reversed(abouts) if about.carried is not None]
-    return Recording(
+    whole = Recording(
         store.in_time_order(),
         columns,
         history,
@@ -61,26 +61,62 @@ def concat(parts: Iterable[Samples]) -> Recording:
         carried={feature: data for own in carried for feature, data in own.items()} if carried else None,
         accounts=_merged([about.accounts or {} for about in abouts]),
     )
+    if all(isinstance(part, Recording) and part.counts is None for part in parts):
+        whole._origins = _origins(parts)
+    return whole
 
 
-def _abouts(parts: Sequence[Samples]) -> list[About]:
-    """Returns what is to be added up. The samples that were seen for one Recording must count only once."""
-    families: dict[Hashable, list[Samples]] = {}
-    for number, part in enumerate(parts):
-        families.setdefault(part._origin.token if isinstance(part, Recording) else number, []).append(part)
-    abouts = []
-    for first, *others in families.values():
-        own = [_about(part) for part in (first, *others)]
-        rows = sum(about.stats.delivered for about in own)
-        if others and isinstance(first, Recording) and 0 < first._origin.stats.delivered >= rows:
-            where = _shared(about.where for about in own) or first._origin.where
-            whole = own[0]._replace(stats=narrowed(first._origin.stats, rows), where=where)
-            accounts = _accounts(first, whole._replace(accounts=first._origin.accounts))
-            if len(accounts) > 1 and not first._origin.accounts:  # then each piece has counted its own rows
-                accounts = merged(about.accounts or {} for about in own)
-            own = [whole._replace(accounts=accounts)]
-        abouts += own
-    return abouts
+def _families(parts: Sequence[Samples]) -> list[list[Samples]]:
+    """Groups the parts that have samples from the same Recording, be it through other parts."""
+    families: list[list[Samples]] = []
+    homes: dict[bytes, list[Samples]] = {}
+    for part in parts:
+        tokens = [token for token, _ in _origins([part])]
+        family, *others = {id(homes[t]): homes[t] for t in tokens if t in homes}.values() or [[]]
+        if not family:
+            families.append(family)
+        for other in others:
+            family += other
+            tokens += (token for token, _ in _origins(other))
+            other.clear()
+        family.append(part)
+        homes |= dict.fromkeys(tokens, family)
+    return [family for family in families if family]
+
+
+def _origins(parts: Iterable[Samples]) -> Origins:
+    """Where these were selected from, each Recording once. Counts are never split, so they have no origin."""
+    found = {
+        key: origin
+        for part in parts
+        if isinstance(part, Recording) and part.counts is None
+        for key, origin in part._origins.items()
+    }
+    return {
+        (token, event): origin
+        for (token, event), origin in found.items()
+        if event is None or (token, None) not in found
+    }
+
+
+def _family_about(family: Sequence[Samples]) -> About:
+    """The samples that were seen for one Recording count only once, however many pieces of it there are."""
+    own = [_about(part) for part in family]
+    if len(own) == 1:
+        return own[0]
+    origins = _origins(family).values()
+    rows = sum(about.stats.delivered for about in own)
+    stats = narrowed(add_up([origin.stats for origin in origins]), rows)
+    where = _shared(about.where for about in own) or _shared(origin.where for origin in origins)
+    accounts = _merged(
+        [about.accounts or {} for about in own]
+    )  # in which each piece has counted its own rows
+    if len(accounts) == 1:
+        accounts = {name: account._replace(stats=stats, where=where) for name, account in accounts.items()}
+    elif all(origin.accounts for origin in origins):
+        whole = _merged([origin.accounts for origin in origins])
+        accounts = {name: whole.get(name, account) for name, account in accounts.items()}
+    return own[0]._replace(stats=stats, where=where, accounts=accounts)
 
 
 def _about(part: Samples) -> About:

@@ -19,12 +19,15 @@ from pyperfbpf.symbols.history.history import History
 
 
 class Origin(NamedTuple):
-    """The Recording that others were selected from, as far as `concat` needs it to put them together again."""
+    """A Recording that others were selected from, as far as `concat` needs it to put them together again."""
 
-    token: bytes
     stats: Stats
     where: str | None
     accounts: Accounts
+
+
+#: Each is under a token for its Recording, and the name of an event if it is only that event's part.
+Origins = Mapping[tuple[bytes, str | None], Origin]
 
 
 class Recording(Samples):
@@ -57,7 +60,7 @@ class Recording(Samples):
         self._where = where
         self._carried = carried
         self._accounts = accounts or {}
-        self._origin = Origin(os.urandom(16), stats, where, self._accounts)
+        self._origins: Origins = {(os.urandom(16), None): Origin(stats, where, self._accounts)}
 
     @property
     def events(self) -> tuple[str, ...]:
@@ -81,6 +84,8 @@ class Recording(Samples):
             counts = Samples(one_event(counts._store, name, keys), keys, self._history)
         gone = {"event", *(self._store.arrays.keys() - store.arrays.keys())}
         columns = [c for c in self.columns if not gone & {*(f.stored if (f := find_field(c)) else (c,))}]
+        if store.length:  # A column of the user's own belongs to every event that has values in it.
+            own |= {column for column in columns if not find_field(column) and column in store.arrays}
         part = Recording(
             store,
             [column for column in columns if column not in foreign - own],
@@ -92,10 +97,12 @@ class Recording(Samples):
             carried=self._carried,
             accounts={name: account} if account else None,
         )
-        if first := self._origin.accounts.get(name):  # The pieces of one event's samples have one origin.
-            part._origin = Origin(
-                self._origin.token + os.fsencode(name), first.stats, first.where, {name: first}
-            )
+        if all(origin.accounts for origin in self._origins.values()):
+            part._origins = {
+                (token, name): Origin(first.stats, first.where, {name: first})
+                for (token, _), origin in self._origins.items()
+                if (first := origin.accounts.get(name))
+            }
         return part
 
     def where(self, expr: str, params: Mapping[str, object] | None = None) -> Recording:
@@ -126,7 +133,8 @@ class Recording(Samples):
 
     def _summary(self) -> list[str]:
         counts = (f"{name} {count:,}" for name, count in asdict(self.stats).items() if count)
-        return ["; ".join(filter(None, [*super()._summary(), ", ".join(counts)]))]
+        line = "; ".join(filter(None, [*super()._summary(), ", ".join(counts)]))
+        return [line] if self.counts is None else [line, "These rows and columns are in its `counts`."]
 
 
 def _both(first: str | None, second: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, overload
 
@@ -10,6 +11,7 @@ from pyperfbpf.analysis import preview
 from pyperfbpf.errors import UnknownName, UsageError, printable
 from pyperfbpf.formats.export import Place, choose_format, deliver
 from pyperfbpf.formats.keys import value_text
+from pyperfbpf.formats.profile import stack_text
 from pyperfbpf.formats.weights import weighed
 from pyperfbpf.samples.table import Table
 from pyperfbpf.samples.totals import events_in, top
@@ -109,4 +111,11 @@ def _shares(table: Table, by: str | list[str], weight: str | None, total: bool) 
     if weight is not None and weight != "period":
         weighed(table, weight, quietly=True)  # which refuses weights that cannot be shares of a whole
     whole = sum(amount for _, amount in top(table, "event", None, weight, False))
-    return {key: amount / whole if whole else 0.0 for key, amount in top(table, by, None, weight, total)}
+    ranked, names = top(table, by, None, weight, total), [by] if isinstance(by, str) else by
+    are_stacks = [name.strip().lower() == "stack" for name in names]
+    amounts: Counter[Any] = Counter()
+    for key, amount in ranked:
+        values = zip([key] if isinstance(by, str) else key, are_stacks, strict=True)
+        named = tuple(stack_text(value) if is_stack else value for value, is_stack in values)
+        amounts[named[0] if isinstance(by, str) else named] += amount
+    return {key: amount / whole if whole else 0.0 for key, amount in amounts.items()}

@@ -9,7 +9,7 @@ import click
 from pyperfbpf.analysis.diff import Diff, check_page, key_text
 from pyperfbpf.cli.options import check_not_read, filter_options, filter_text
 from pyperfbpf.cli.render import ROWS
-from pyperfbpf.cli.tables import plain
+from pyperfbpf.cli.tables import has_place, plain
 from pyperfbpf.cli.terminal import headed, plural, print_json, say
 from pyperfbpf.errors import UsageError, printable
 from pyperfbpf.filters.lists import split_list
@@ -66,7 +66,7 @@ def diff(
     tables = []
     for event, one, other in pairs:
         weight = "period" if all("period" in side._store.arrays for side in (one, other)) else None
-        changes = Diff(one, other, keys if len(keys) > 1 else keys[0], weight, children)
+        changes = Diff(one, other, keys if len(keys) > 1 else keys[0], weight, children and has_place(keys))
         shown = changes[: (rows or None) if as_json or rows is not None else ROWS]
         about = {"event": event, "by": keys, "old_samples": len(one), "new_samples": len(other)}
         tables.append(
@@ -82,7 +82,13 @@ def diff(
 
 def _pairs(old: Table, new: Table) -> list[tuple[str, Table, Table]]:
     """Pairs the events by name. If each file has just one, those are compared whatever their names."""
-    before, after = ({event.name: part for event, part in by_event(side)} for side in (old, new))
+    before, after = ({event.name: part for event, part in by_event(side) if len(part)} for side in (old, new))
+    if not len(before) == len(after) == 1:  # An event that kept no samples in a file is still in that file.
+        sampled = {*before, *after}
+        for side, parts in ((old, before), (new, after)):
+            names = [event.name for event in side._store.events]
+            for name in [name for name in names if name in sampled] or names:
+                parts.setdefault(name, side._take(slice(0)))
     if len(before) == len(after) == 1:
         return [(" against ".join(after | before), *before.values(), *after.values())]  # type: ignore[list-item]
     if not before.keys() & after.keys():

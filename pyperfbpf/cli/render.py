@@ -38,11 +38,18 @@ def print_tables(tables: Sequence[Tally], *, counted: bool, more: str) -> None:
 
 
 def _symbols(table: Tally) -> str:
+    has_module = "module" in table.rows[0]
+    names = ["module", table.by[0].lower()] if has_module else list(map(printable, table.by))
     rows = [
-        (f"{row['share']:.2%}", f"{row['total_share']:.2%}", f"{row['samples']:,}", row["module"], row["key"])
+        (
+            f"{row['share']:.2%}",
+            f"{row['total_share']:.2%}",
+            f"{row['samples']:,}",
+            *((row["module"], row["key"]) if has_module else map(value_text, table.by, _values(table, row))),
+        )
         for row in table.rows
     ]
-    return headed([("self", "total", "samples", "module", table.by[0].lower()), *rows], ">>><<")
+    return headed([("self", "total", "samples", *names), *rows], ">>>" + "<" * len(names))
 
 
 def _keys(table: Tally, counted: bool) -> str:

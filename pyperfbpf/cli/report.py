@@ -30,7 +30,9 @@ _MOST_SHOWN = 400  # characters of a filter
     multiple=True,
     help="symbol, module, function, line, a field or an expression; or several.",
 )
-@click.option("--children", is_flag=True, help="Order symbols by total share instead of their own.")
+@click.option(
+    "--children", is_flag=True, help="Order places in the code by total share instead of their own."
+)
 @click.option(
     "-n", "--rows", type=click.IntRange(0), metavar="N", help=f"Rows a table; 0 for all.  [default: {ROWS}]"
 )

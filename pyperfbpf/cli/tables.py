@@ -11,13 +11,13 @@ import numpy as np
 from pyperfbpf.fields.store import Array
 from pyperfbpf.formats.calls import call_paths, own_weights, total_weights
 from pyperfbpf.formats.keys import are_counts, count_keys, totals, value_name
-from pyperfbpf.formats.profile import by_event, frame_name, summarise, weigh
+from pyperfbpf.formats.profile import by_event, has_periods, stack_text, summarise, weigh
 from pyperfbpf.samples.columns import Column
 from pyperfbpf.samples.offline import refusal
-from pyperfbpf.samples.ranking import OVERFLOW, combine, group
+from pyperfbpf.samples.ranking import NAMES, OVERFLOW, combine, group
 from pyperfbpf.samples.table import Table
 from pyperfbpf.samples.totals import top
-from pyperfbpf.symbols.stacks.python import python_alone
+from pyperfbpf.symbols.stacks.python import lacks_native_frames, native_alone, python_alone
 
 PERCENTILES = (50, 90, 99)
 
@@ -41,31 +41,40 @@ class Tally:
 def tabulate(samples: Table, by: Sequence[str], most: int | None, *, children: bool = False) -> list[Tally]:
     """Tables for each event: by the keys given, or else by those that suit its samples."""
     tables = []
-    for event, part in by_event(samples):
+    parts = {event.name: part for event, part in by_event(samples)}
+    for event in parts if len(samples) else dict.fromkeys(event.name for event in samples._store.events):
+        part = parts.get(event, samples)
         counts, weights = weigh(part)
         for keys in [by] if by else _usual_keys(part):
             if [key.lower() for key in keys] == ["symbol"]:
-                rows, size = _by_symbol(part, most, children)
+                store = native_alone(part._store) if lacks_native_frames(part._store) else part._store
+                rows, size = _by_symbol(Table(store, part.columns, part._history), most, children)
             elif [key.lower() for key in keys] == ["function"]:
                 functions = Table(python_alone(part._store), part.columns, part._history)
                 rows, size = _by_symbol(functions, most, children)
+            elif children and has_place(keys):
+                rows, size = _by_totals(part, keys, most)
             else:
                 rows, size = _by_keys(part, keys, most)
-            tables.append(
-                Tally(event.name, keys, int(counts.sum()), int(weights.sum()), rows, size - len(rows))
-            )
+            tables.append(Tally(event, keys, int(counts.sum()), int(weights.sum()), rows, size - len(rows)))
     return tables
 
 
+def has_place(keys: Sequence[str]) -> bool:
+    """Whether a key is one that every frame of a stack has. For the others, a total share is the same as their own."""
+    return any(key.lower() in NAMES for key in keys)
+
+
 def _usual_keys(samples: Table) -> list[list[str]]:
+    code = ["function" if lacks_native_frames(samples._store) else "symbol"]
     if are_counts(samples):
         keys = [key for key in count_keys(samples) if key != "stack"]
-        return [*([keys] if keys else []), *([["symbol"]] if "stack" in samples.columns else [])]
+        return [*([keys] if keys else []), *([code] if "stack" in samples.columns else [])]
     has_levels = not refusal(samples._store, "mem_lvl") and any(
         value_name("mem_lvl", level) not in ("na", None)
         for level, _ in top(samples, "mem_lvl", None, None, False)
     )
-    return [["mem_lvl"], ["symbol"]] if has_levels else [["symbol"]]
+    return [["mem_lvl"], code] if has_levels else [code]
 
 
 def _by_symbol(samples: Table, most: int | None, children: bool) -> tuple[list[Row], int]:
@@ -114,17 +123,35 @@ def _by_keys(samples: Table, keys: Sequence[str], most: int | None) -> tuple[lis
     return rows, len(members)
 
 
+def _by_totals(samples: Table, keys: Sequence[str], most: int | None) -> tuple[list[Row], int]:
+    weight = "period" if has_periods(samples) else None
+    counts, own = (dict(top(samples, keys, None, each, False)) for each in (None, weight))
+    ranked, whole = top(samples, keys, None, weight, True), sum(own.values()) or 1
+    rows = [
+        {
+            "key": plain(keys[0], key[0]) if len(keys) == 1 else list(map(plain, keys, key)),
+            "samples": counts.get(key, 0),
+            "period": own.get(key, 0),
+            "share": own.get(key, 0) / whole,
+            "total_share": total / whole,
+        }
+        for key, total in ranked[:most]
+    ]
+    return rows, len(ranked)
+
+
 def _group(samples: Table, key: str) -> tuple[Array, Array]:
     values, index = group(samples._column(key, expression=True))
     if key.lower() == "stack":  # stacks that differ only in their addresses are one row
-        texts = [";".join(map(frame_name, reversed(stack or ()))) for stack in values]
-        values, merged = np.unique(np.array(texts, object), return_inverse=True)
+        values, merged = np.unique(np.array(list(map(stack_text, values)), object), return_inverse=True)
         index = merged[index]
     return values, index
 
 
 def plain(key: str, value: object) -> object:
     """Converts a key's value into something that JSON can hold."""
+    if isinstance(value, tuple) and key.lower() == "stack":
+        return stack_text(value)
     return value.hex() if isinstance(value, bytes) else value_name(key, value) or value
 
 

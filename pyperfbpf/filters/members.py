@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import fnmatch
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from pyperfbpf.errors import notice, printable
 from pyperfbpf.fields.table import STATES
 from pyperfbpf.filters import arguments, build, scope, syntax, tree
 from pyperfbpf.filters.labels import label_among
@@ -14,6 +16,8 @@ from pyperfbpf.filters.source import MAX_MEMBERS, MAX_TERMS, Fault, quoted
 from pyperfbpf.filters.syntax import Syntax, is_signed
 from pyperfbpf.filters.tree import Condition, Const
 from pyperfbpf.filters.values import Values, stray_string
+
+_MOST_NEAR_MISSES = 4  # strings of one set that we look into
 
 _Item = Syntax | int | str | range
 _Named = TypeVar("_Named", tree.Symbols, tree.Mappings, tree.PythonCodes)
@@ -52,6 +56,7 @@ class Members:
                 wanted = set(self._states(right, (*STATES, *self._scope.texts[column])))
             else:
                 wanted = {text for text, _ in self._strings(subject, right)}
+                _notice_near_miss(column, wanted, self._scope.texts[column])
             found = (i for i, text in enumerate(self._scope.texts[column]) if text in wanted)
             return tree.Member(tree.Read(column), build.ranges((i, i + 1) for i in found))
         value, compare = self._values.lower(left), self._values.compare
@@ -200,3 +205,16 @@ def _expect_region(node: Syntax) -> None:
 def _needs_string(subject: str, node: Syntax) -> Fault:
     example = node.name if isinstance(node, syntax.Name) else "name"
     return Fault(node.span, f"`{subject}` takes a name in quotes", f"Write {quoted(repr(example))}.")
+
+
+def _notice_near_miss(column: str, wanted: set[str], known: Sequence[str]) -> None:
+    """A pattern, or a file's name without its folder, was probably meant to match the strings that it fits."""
+    for text in sorted(wanted.difference(known))[:_MOST_NEAR_MISSES]:
+        meant = fnmatch.filter(known, text) if "*" in text else []
+        if column in ("module", "line"):
+            meant += (whole for whole in known if whole.endswith(f"/{text}"))
+        if meant:
+            notice(
+                f"`{column}` is compared with whole strings, so {quoted(text)} matches no sample. "
+                f"Did you mean `{printable(meant[0])}`?"
+            )

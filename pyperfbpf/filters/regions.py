@@ -19,6 +19,7 @@ from pyperfbpf.symbols.history.history import History
 from pyperfbpf.symbols.history.spaces import all_spaces, code_spaces
 from pyperfbpf.symbols.search.regions import in_mappings, in_symbols
 from pyperfbpf.symbols.stacks import chains
+from pyperfbpf.symbols.stacks.python import lacks_native_frames
 from pyperfbpf.symbols.stacks.unwind import unwind
 
 _ITEMS = 1 << 22  # frames or branches at a time
@@ -65,7 +66,7 @@ class Regions:
             found, unknown = self._search(node.region, store, "branches", partial(_branch_ends, end))
             return Verdict.unless(found, either(unknown, absent(store, "branches")))
         store = unwind(store, self.history)
-        if _lacks_native_frames(store):
+        if lacks_native_frames(store):
             notice(
                 'stacks="python" left out the native frames, so `stack has` cannot match them in this recording. '
                 'Use `stack has python(...)`, or record with stacks="mixed".'
@@ -113,12 +114,6 @@ def count_marked(marks: Mask, rows: Ragged) -> Array:
     before = np.concatenate(([0], np.cumsum(marks)))
     counts: Array = before[rows.starts + rows.lengths] - before[rows.starts]
     return counts
-
-
-def _lacks_native_frames(store: Store) -> bool:
-    if "python_stack" not in store.arrays:
-        return False
-    return bool(((store.ragged("python_stack").lengths > 0) & (store.ragged("callchain").lengths == 0)).any())
 
 
 def _branch_ends(end: str, branches: Ragged) -> tuple[Ragged, Mask]:

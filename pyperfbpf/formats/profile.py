@@ -63,7 +63,7 @@ def unit(event: EventInfo, samples: Table) -> str:
     """Names the unit of the weights that `weigh` returns."""
     if samples._store.weight is not None:
         return samples._store.weight
-    if not _has_periods(samples):
+    if not has_periods(samples):
         return "samples"
     attr = Attr.unpack(event.attr)
     return "nanoseconds" if attr.type == Type.SOFTWARE and attr.config in _CLOCKS else "events"
@@ -75,7 +75,7 @@ def weigh(samples: Table) -> tuple[Array, Array]:
     counts = store.flat("count") if are_counts(samples) else np.ones(store.length, np.uint64)
     if store.weight is not None:
         return counts, store.flat(WEIGHT)
-    return counts, store.flat("period") if _has_periods(samples) else counts
+    return counts, store.flat("period") if has_periods(samples) else counts
 
 
 def summarise(samples: Table, *, lines: bool, columns: Sequence[str] = ()) -> Profile:
@@ -108,7 +108,12 @@ def frame_name(frame: Frame) -> str:
     return printable(symbol_or_module(frame))
 
 
-def _has_periods(samples: Table) -> bool:
+def stack_text(stack: Sequence[Frame] | None) -> str:
+    """A stack by its functions alone, from the root. It is the same in another run, whose addresses differ."""
+    return ";".join(map(frame_name, reversed(stack or ())))
+
+
+def has_periods(samples: Table) -> bool:
     store = samples._store
     return "period" in store.arrays and not np.any(store.absent.get("period", False))
 

@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 import pyperfbpf as pb
-from pyperfbpf.errors import FormatError
+from pyperfbpf.errors import FormatError, Notice
 from tests.cli.running import run
 from tests.formats.consumers import pprof
 from tests.formats.perfdata.tools import perf_named, script
@@ -126,3 +126,48 @@ def test_the_command_line(tmp_path):
     assert [(row["key"], row["samples"]) for row in rows("line")] == [(f"{file}:{line}", len(expected))]
     functions = {row["key"]: (row["share"], row["total_share"]) for row in rows("function")}
     assert (functions["touch"], functions["generators"]) == ((1, 1), (0, 1)) and "Py_RunMain" not in functions
+
+
+TOUCH = """import mmap
+memory = mmap.mmap(-1, 100 * mmap.PAGESIZE)
+def touch():
+    for page in range(100): memory[page * mmap.PAGESIZE] = 1
+touch()
+"""
+
+
+def touched(stacks):
+    command = pb.Command([sys.executable, "-c", TOUCH])
+    return pb.record("page-faults", command, period=1, where="stack has python('touch')", stacks=stacks)
+
+
+def test_reports_of_python_stacks_alone(tmp_path):
+    recording = touched("python")
+    recording.save(data := tmp_path / "x.data")
+
+    def table(*options):
+        [table] = json.loads(run("report", data, "--json", *options).stdout)["tables"]
+        return table["by"], [(row["key"], row["share"], row["total_share"]) for row in table["rows"]]
+
+    assert table() == (["function"], [("touch", 1, 1), ("<module>", 0, 1)])
+    assert table("--by", "symbol")[1][0][0] == recording.top("symbol")[0][0] != "touch"
+    by, rows = table("--by", "line", "--children")
+    assert (by, sorted(rows)) == (["line"], [("<string>:4", 1, 1), ("<string>:5", 0, 1)])
+    text = run("report", data, "--by", "line,comm", "--children").stdout
+    assert re.search(r"(?m)^ +0.00% +100.00% +0 +<string>:5 +python", text)
+    assert "+0.00%" in run("diff", data, data, "--by", "comm", "--children").stdout
+    with pytest.warns(Notice, match="Did you mean `/"):
+        recording.where("module == $name", {"name": recording["module"][0].rpartition("/")[2]})
+
+
+def test_stacks_of_two_runs_are_compared_by_name():
+    [change] = touched("python").diff(touched("python"), by="stack")
+    assert change == ("<module>;touch", 1, 1, 0)
+    changes = touched(True).diff(touched(True), by=["stack", "comm"])
+    assert changes[0].key[0].startswith("_start;") and max(map(abs, changes["change"])) < 0.1
+
+
+def test_joining_with_python_stacks_leaves_native_ones_whole():
+    native = touched(True)
+    joined = pb.concat([native, touched("python")])
+    assert joined["stack"][: len(native)].tolist() == native["stack"].tolist()

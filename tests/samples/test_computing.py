@@ -4,12 +4,13 @@ import copy
 import io
 import pickle
 from collections import Counter
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf.errors import Notice
 from pyperfbpf.symbols.history.history import History
 from tests.formats.perfdata.tools import FAULTS, MACHINE, SIDEBAND, ragged, simple, stats
 
@@ -104,10 +105,23 @@ def test_concat_of_a_split_equals_the_whole(seed):
     rec, _ = invent(seed)
     share = np.random.default_rng(seed).integers(0, 3, len(rec))
     pieces = [rec[share == number] for number in (2, 0, 1)]
-    for parts in (pieces, [pickle.loads(pickle.dumps(piece)) for piece in pieces]):
+    copies = [pickle.loads(pickle.dumps(piece)) for piece in pieces]
+    for parts in (pieces, copies, [pb.concat(pieces[:2]), pieces[2]]):
         whole = pb.concat(parts)
-        assert contents(whole) == contents(rec)
-        assert whole.stats == rec.stats or not len(rec)
+        assert contents(whole) == contents(rec) and whole.stats == rec.stats
+
+
+@SEEDS
+def test_pieces_of_several_recordings_give_the_same_stats_however_they_are_joined(seed):
+    wholes = [invent(seed + 100 * number)[0] for number in range(3)]
+    pieces = [rec[start::3] for rec in wholes for start in range(3)]
+    chance = np.random.default_rng(seed)
+    while len(pieces) > 1:
+        pieces = [pieces[at] for at in chance.permutation(len(pieces))]
+        pieces[:3] = [pb.concat(pieces[:3])]
+    assert astuple(pieces[0].stats)[:7] == tuple(
+        map(sum, zip(*(astuple(r.stats)[:7] for r in wholes), strict=True))
+    )
 
 
 @SEEDS
@@ -144,7 +158,7 @@ def test_top_of_scattered_numbers(distinct):
 def test_the_stats_of_different_recordings_add_up():
     first, second = invent(0)[0], invent(2)[0]
     joined = pb.concat([first, second[::2], first])
-    assert joined.stats.seen == 2 * first.stats.seen + second.stats.seen and joined.stats.lost == 6
+    assert joined.stats.seen == first.stats.seen + len(first) + second.stats.seen and joined.stats.lost == 4
     assert adds_up(joined.stats) and joined.stats.delivered == len(joined) > 0
 
 
@@ -224,3 +238,13 @@ REC = invent(0)[0][:3]
 def test_a_wrong_length_type_or_name_is_a_clear_error(mistake, cause):
     with pytest.raises(pb.Error, match=cause):
         mistake()
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("/ca*", "/cart"), ("*'b", "a'b")])
+def test_a_pattern_that_would_have_matched_a_string_gives_a_notice(typed, meant):
+    rec = pb.Recording(simple(2), ["ip"], History(MACHINE), stats=stats(2)).with_columns(
+        route=["/cart", "a'b"]
+    )
+    with pytest.warns(Notice, match=f"whole strings.*Did you mean `{meant}`"):
+        assert len(rec.where("route == $typed", {"typed": typed})) == 0
+    assert len(rec.where("route == '/other*'")) == 0

@@ -203,3 +203,32 @@ def test_a_name_is_not_given_to_values_that_it_would_misread():
 def test_names_cannot_be_counted_in_the_kernel(name):
     with pytest.raises(pb.FilterError, match="known only once the samples are recorded"):
         pb.Profiler("page-faults", count_by=name)
+
+
+def test_pieces_by_filter_and_by_event_join_to_the_whole():
+    whole = pb.record([LOW, HIGH], faults.command(1, 100))
+    joined = pb.concat([whole.of("high"), whole.where("event == 'low'")])
+    assert joined.stats == whole.stats and joined.of("low").stats == whole.of("low").stats
+
+
+def test_a_column_of_ones_own_stays_with_each_event_that_has_values_in_it():
+    low, high = (pb.record(event, faults.command(1, 100)) for event in (LOW, HIGH))
+    both = pb.concat([low.with_columns(cost=1), high])
+    assert "cost" not in both.of("high").columns
+    assert both.with_columns(cost=2).of("high")["cost"].tolist() == [2] * 70
+
+
+def test_an_event_that_kept_nothing_is_reported_and_compared_under_its_own_name(tmp_path):
+    old, new = tmp_path / "old.data", tmp_path / "new.data"
+    none = pb.Event("page-faults", name="high", period=1, where="pid == 0")
+    pb.record([LOW, none], faults.command(1, 100)).save(old)
+    pb.record([LOW, HIGH], faults.command(1, 100)).save(new)
+
+    def counts(*options):
+        tables = run_json("diff", old, new, *options)["tables"]
+        return [(table["event"], table["old_samples"], table["new_samples"]) for table in tables]
+
+    assert counts() == [("low", 30, 30), ("high", 0, 70)]
+    assert counts("--where", "event == 'high'") == [("high", 0, 70)]
+    tables = run_json("report", old, "--where", "event == 'high'")["tables"]
+    assert [(table["event"], table["samples"]) for table in tables] == [("low", 0), ("high", 0)]

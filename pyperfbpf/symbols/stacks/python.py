@@ -45,6 +45,19 @@ def innermost_frames(store: Store, history: History) -> tuple[Array, list[Frame]
     return _named(leaves, history)
 
 
+def lacks_native_frames(store: Store) -> bool:
+    """Whether Python's frames have taken the place of the native ones in some sample, as with stacks="python"."""
+    if codes.ARRAY not in store.arrays:
+        return False
+    native, python = (chains.rows_of(store, name, np.uint64) for name in ("callchain", codes.ARRAY))
+    return bool(((python.lengths > 0) & (native.lengths == 0)).any())
+
+
+def native_alone(store: Store) -> Store:
+    """The same samples without their Python frames. One that has no others is left with its `ip`."""
+    return replace(store, arrays={name: a for name, a in store.arrays.items() if name != codes.ARRAY})
+
+
 def python_alone(store: Store) -> Store:
     """The same samples, as stacks="python" would have had them: only those without Python frames keep their own."""
     if codes.ARRAY not in store.arrays:
@@ -63,7 +76,6 @@ def _named(words: Array, history: History) -> tuple[Array, list[Frame]]:
 
 def with_python(native: Stacks, store: Store, history: History) -> Stacks:
     """The same samples' stacks, with their Python frames."""
-    native = _without_inlined_plumbing(native)
     python_ids, rows = distinct_python_stacks(store)
     rows = ragged.flatten(rows)
     indices, frames = _named(rows.data, history)
@@ -101,19 +113,6 @@ def _selected(rows: Ragged, kept: Mask) -> Ragged:
     return Ragged.packed(rows.data[kept], before[rows.starts + rows.lengths] - before[rows.starts])
 
 
-def _without_inlined_plumbing(native: Stacks) -> Stacks:
-    """Leaves out what only passes a call on to the loop, where it was inlined into a function that we show."""
-    plumbing = np.array(
-        [bool(_AROUND_THE_LOOP.match(frame.symbol or "")) for frame in native.frames], np.bool_
-    )
-    kept, rows = ~(plumbing & native.inlined), native.stacks
-    renumbered = Ragged((np.cumsum(kept, dtype=np.int32) - 1)[rows.data], rows.starts, rows.lengths)
-    frames = list(itertools.compress(native.frames, kept))
-    return replace(
-        native, stacks=_selected(renumbered, kept[rows.data]), frames=frames, inlined=native.inlined[kept]
-    )
-
-
 def _is_truncated(rows: Ragged) -> Mask:
     truncated: Mask = rows.lengths > 0
     truncated[truncated] = rows.data[(rows.starts + rows.lengths - 1)[truncated]] == 0
@@ -141,7 +140,11 @@ class _Weaver:
         frames: list[int] = self._native.stacks.row(native_id).tolist()
         # A call is one function that is not inlined, after those that were inlined into it.
         ends = [end for end, frame in enumerate(frames, 1) if not self._inlined[frame]]
-        calls = [[] if frames[end - 1] in self._hidden else frames[start:end] for start, end in _spans(ends)]
+        hidden = self._hidden
+        calls = [
+            [] if frames[end - 1] in hidden else [frame for frame in frames[start:end] if frame not in hidden]
+            for start, end in _spans(ends)
+        ]
         runs = self._runs_of(python_id)
         placed = [call for call, _ in itertools.takewhile(lambda run: run[0] < len(calls), runs)]
         for call in placed:
