@@ -155,7 +155,7 @@ class BpfObject:
         # A record that is sent before its ring exists would vanish, without even being counted.
         if arrays and any(program._sends_perf_records() for program in programs):
             for array in arrays:
-                array.fileno()
+                array._descriptor_to_poll()
         self.globals = self._globals(pointer, variables)
 
     def _share(self, name: str, replacement: object, declared: Mapping[str, _Declared]) -> None:

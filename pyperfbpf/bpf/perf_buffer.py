@@ -6,6 +6,7 @@ import mmap
 import os
 import struct
 import time
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pyperfbpf._native import ffi, lib
@@ -13,7 +14,7 @@ from pyperfbpf.bpf.handle import Handle
 from pyperfbpf.bpf.maps import Map
 from pyperfbpf.bpf.messages import failure, libbpf_messages, take_pieces
 from pyperfbpf.bpf.ring_buffer import RingBuffer
-from pyperfbpf.errors import UsageError
+from pyperfbpf.errors import UsageError, notice
 from pyperfbpf.fields.bits import Sample
 
 _SAMPLE = struct.Struct("<QI")  # the time, and the size of the record that follows
@@ -43,7 +44,7 @@ class PerfBuffer(RingBuffer):
         self._array = array
         self._size = max(256 << 10, mmap.PAGESIZE)
         self._lost_before = 0  # in rings that have since been closed
-        self._holds_others = False
+        self._holds_others = self._is_read = False
 
     @property
     def lost(self) -> int:
@@ -80,13 +81,16 @@ class PerfBuffer(RingBuffer):
         return self._array.key_type
 
     def fileno(self) -> int:
-        """Becomes readable when records arrive. If the array holds your own events, this is the map's descriptor."""
-        with self._raw.handle as fd:
-            if self._holds_others:
-                return fd
-            self._reader = self._reader or self._open_reader(fd)
-            with self._reader as reader:
-                return int(lib.perf_buffer__epoll_fd(reader))
+        """The map's descriptor, for a reader of your own.
+
+        Once you have read from this one, or given it a `value_type`, it is one that is readable when records arrive.
+        """
+        is_read = self._is_read or vars(self).get("value_type") is not None
+        return self._descriptor_to_poll() if is_read and not self._holds_others else self._raw.fileno()
+
+    def update(self, events: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> None:
+        for key, fd in dict(events).items():
+            self[key] = fd
 
     def __setitem__(self, key: Any, fd: Any) -> None:
         with self._raw.handle:
@@ -99,6 +103,21 @@ class PerfBuffer(RingBuffer):
 
     def __repr__(self) -> str:
         return f"<perf event array `{self.name}`>"
+
+    def _descriptor_to_poll(self) -> int:
+        with self._raw.handle as fd:
+            self._reader = self._reader or self._open_reader(fd)
+            with self._reader as reader:
+                return int(lib.perf_buffer__epoll_fd(reader))
+
+    def _take(self) -> bool:
+        was_read, self._is_read = self._is_read, True
+        if not was_read and self.max_entries < os.sysconf("SC_NPROCESSORS_ONLN"):
+            notice(
+                f"{self._raw.what} has no place for CPU {self.max_entries} and above, whose records vanish without "
+                "being counted as lost. Leave max_entries out of its declaration."
+            )
+        return super()._take()
 
     def _consume(self, reader: Any) -> int:
         result: int = lib.perf_buffer__consume(reader)
@@ -122,7 +141,7 @@ class PerfBuffer(RingBuffer):
 
     def _close_rings(self) -> None:
         if self._reader:
-            self._take()
+            super()._take()
             self._lost_before = self.lost
             self._reader.close()
             self._reader = None

@@ -67,7 +67,7 @@ class RingBuffer:
         """The next records, once there is one; an empty list after `timeout` seconds."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         poller = select.poll()
-        poller.register(self.fileno(), select.POLLIN)
+        poller.register(self._descriptor_to_poll(), select.POLLIN)
         while not (self._taken or self._take()) and (left := deadline - time.monotonic()) > 0:
             poller.poll(1000 * min(left, _NAP_SECONDS))
         records = [self._typed(record) for record in self._taken]
@@ -76,6 +76,9 @@ class RingBuffer:
 
     def __repr__(self) -> str:
         return f"<ring buffer `{self.name}`>"
+
+    def _descriptor_to_poll(self) -> int:
+        return self.fileno()
 
     def _typed(self, record: bytes) -> Any:
         if self.value_type is None:

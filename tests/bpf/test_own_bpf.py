@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf.errors import Notice
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.perf.syscall import open_event
 from tests.bpf.objects import PREAMBLE, from_text, run
@@ -81,7 +82,6 @@ def test_a_perf_event_array_gives_every_cpus_records_in_order():
         finally:
             os.sched_setaffinity(0, cpus)
         notes = bpf.maps["notes"]
-        assert select.select([notes], [], [], 30)[0]
         assert next(iter(notes))[:9] == bytes(8) + b"\7"
         notes.value_type = bpf.types["note"]
         assert [note.number for note in notes] == list(range(1, 3 * min(len(cpus), 2)))
@@ -115,6 +115,22 @@ def test_the_array_can_still_hold_ones_own_events():
         with pytest.raises(ValueError, match="read their rings yourself"):
             notes.read(0)
         del notes[0]
+
+
+def test_until_it_is_read_the_array_gives_its_own_descriptor():
+    with pb.BpfObject(from_text(PREAMBLE + SENDER)) as bpf:
+        notes = bpf.maps["notes"]
+        assert os.readlink(f"/proc/self/fd/{notes.fileno()}") == "anon_inode:bpf-map"
+        assert notes.read(0) == [] and not select.select([notes], [], [], 0)[0]
+        assert run(bpf) == 1 and select.select([notes], [], [], 30)[0]
+
+
+def test_an_array_without_a_place_for_each_cpu_gives_a_notice():
+    if os.cpu_count() == 1:
+        pytest.skip("it takes two CPUs")
+    source = SENDER.replace("__type(key,", "__uint(max_entries, 1); __type(key,")
+    with pb.BpfObject(from_text(PREAMBLE + source)) as bpf, pytest.warns(Notice, match="no place for CPU 1"):
+        bpf.maps["notes"].read(0)
 
 
 def test_a_static_probe():
