@@ -124,15 +124,15 @@ static __always_inline __u64 start_at_ip(struct bpf_perf_event_data *ctx, struct
  */
 ROUTINE read_chain(struct bpf_perf_event_data *ctx, __u64 *out, struct ppb_cpu *cpu)
 {
-	struct perf_sample_data___ppb *data = ppb__data(ctx);
 	struct perf_callchain_entry___ppb *taken;
+	struct perf_sample_data___ppb *data;
 	__u64 used = 0, in_kernel;
 
 	if (!ppb__asked(ctx, PPB__SAMPLE_CALLCHAIN)) {
 		if (ppb_kernel(ctx, &in_kernel) && in_kernel)
 			used = unwind(ctx, cpu, used, CONTEXT_KERNEL);
 		used = unwind(ctx, cpu, used, CONTEXT_USER);
-	} else if (ppb__filled(data, PPB__SAMPLE_CALLCHAIN) && (taken = BPF_CORE_READ(data, callchain))) {
+	} else if (ppb__filled(data = ppb__data(ctx), PPB__SAMPLE_CALLCHAIN) && (taken = BPF_CORE_READ(data, callchain))) {
 		used = at_most(BPF_CORE_READ(taken, nr), PPB_CHAIN_WORDS - 1);
 		if (bpf_probe_read_kernel(cpu->chain + 1, used * 8, (__u64 *)taken + 1))
 			used = 0;

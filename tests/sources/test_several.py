@@ -232,3 +232,11 @@ def test_an_event_that_kept_nothing_is_reported_and_compared_under_its_own_name(
     assert counts("--where", "event == 'high'") == [("high", 0, 70)]
     tables = run_json("report", old, "--where", "event == 'high'")["tables"]
     assert [(table["event"], table["samples"]) for table in tables] == [("low", 0), ("high", 0)]
+
+
+@pytest.mark.parametrize("stacks", [True, "fp", "python", "mixed"])
+@pytest.mark.parametrize("event", [CLOSE, "call:close@libc.so.6"])
+def test_each_kind_of_stack_can_be_searched_and_counted_at_a_hook(event, stacks):
+    options = {"stacks": stacks, "where": "stack has mapping('libc*')", "count_by": "stack"}
+    stats = pb.record(event, calls(5), **options).stats
+    assert 0 < stats.consumed == stats.seen - stats.filtered
