@@ -163,7 +163,7 @@ class Profiler:
             return self._closed or is_readable(session.drain.ended_fd, seconds)
 
         while True:
-            turns.soon(lambda: None if self._closed else session.collector.catch_up())
+            turns.soon(lambda: None if self._closed else session.keep_watch())
             if interrupts.let_through(has_ended):
                 turns.soon(self._end)
                 return True

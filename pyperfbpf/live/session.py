@@ -255,6 +255,12 @@ class Session:
         for sampler in self.samplers:
             sampler.settle()
 
+    def keep_watch(self) -> None:
+        """What a caller does now and then while it waits for the end, and reads nothing."""
+        if self._plan.samplers[0].limit:  # Or threads that stay asleep would never reach it.
+            self.settle()
+        self.collector.catch_up()
+
     def take(self) -> Batch:
         """With an output file, the samples go there and the batch is empty."""
         self.settle()
@@ -279,9 +285,10 @@ class Session:
     def caveats(self) -> list[str]:
         """After `finish`."""
         lost = self._sideband.totals()[1] + self.drain.flush()[0].dropped
+        undecided = any(s.searches_stacks() and s.dispatcher.counters()["undecided"] for s in self.samplers)
         return [
             *caveats(self._plan, self.samplers, self._subject, self.collector, lost),
-            *self._unwinding.caveats(),
+            *self._unwinding.caveats(undecided=undecided),
         ]
 
     def close(self) -> None:

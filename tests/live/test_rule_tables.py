@@ -61,7 +61,8 @@ def test_code_without_a_table_is_unwound_from_a_copy(no_late_tables):
         ("render", *["descend"] * 300): 1,
         ("render", None, "generate"): 1,
     }
-    searched = record(frames(), "alloca", "plugin", library(20_000), 2, where=UNDER_MAIN)
+    with pytest.warns(Notice, match="before its table for unwinding was loaded"):
+        searched = record(frames(), "alloca", "plugin", library(20_000), 2, where=UNDER_MAIN)
     assert (len(searched), searched.stats.undecided) == (1, 2)
 
 

@@ -50,6 +50,7 @@ class Unwinding:
         self._lock = threading.Lock()
         self._keeper: TableKeeper | None = None
         self._routines: dict[Hashable, Code] = {}
+        self._lacked_table = False
 
     def close(self) -> None:
         self._stack.close()
@@ -98,9 +99,18 @@ class Unwinding:
                 number = int(pieces[number]["outer"])
         return Ragged.packed(np.concatenate(parts), lengths)
 
-    def caveats(self) -> Iterator[str]:
+    def caveats(self, *, undecided: bool) -> Iterator[str]:
+        """`undecided` says that a filter on stacks left some samples so."""
         if not self._keeper:
             return
+        lacked_table = (self._lacked_table or self._news.wanted_any) and not self._keeper.refused
+        if lacked_table and (undecided or self._counts_stacks):
+            yield (
+                "some code was sampled before its table for unwinding was loaded, as happens just after an exec or a "
+                "dlopen, so `stack has` and `count_by` saw those stacks only as far as that code. Recorded stacks are "
+                'whole, and can be filtered and counted afterwards. If the code has frame pointers, stacks="fp" '
+                "needs no tables."
+            )
         if self._news.met_32_bits:
             yield (
                 "a 32-bit process was sampled. Its stacks follow frame pointers, which do not show where a stack "
@@ -136,7 +146,7 @@ class Unwinding:
         """A key that is torn or wiped here matches no file, and the next walk that needs the table asks again."""
         if not self._news.wanted_any:
             return []
-        self._news.wanted_any = False
+        self._news.wanted_any, self._lacked_table = False, True
         slots = np.frombuffer(ffi.buffer(self._news.wanted), np.uint64).reshape(lib.PPB_WANTED_FILES, -1)
         wanted = [FileKey(*key) for key in slots.tolist() if any(key)]
         slots[:] = 0
