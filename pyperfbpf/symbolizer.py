@@ -27,8 +27,8 @@ from pyperfbpf.symbols.stacks.resolve import Frame, resolve_stacks
 class Symbolizer:
     """Turns the addresses of one process, and of the kernel, into functions, files and lines.
 
-    Make it while the process runs; by default that is this one. It sees libraries that are loaded later, and
-    holds the files open, so it goes on working after the process has exited.
+    Make it while the process runs; by default that is this one. It looks at the process's mappings as it is made
+    and each time that it is asked, and holds those files open, so it goes on working after the process has exited.
     """
 
     def __init__(self, pid: int | None = None) -> None:
