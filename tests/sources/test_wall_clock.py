@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import os
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -147,3 +149,35 @@ def test_async_for_goes_on_while_every_thread_is_blocked():
 def test_a_gate_that_other_threads_open_gives_a_notice():
     with pytest.warns(Notice, match="asks the gate about a wait only as that ends"):
         pb.Profiler("wall-clock", gate=pb.Gate("all"))
+
+
+def test_a_limit_ends_a_wait_for_threads_that_never_wake():
+    with held(workload("waits.c"), "stuck") as process:
+        with pb.Profiler("wall-clock", pb.Process(process.pid), limit=5) as profiler:
+            assert profiler.wait(30)
+    assert len(profiler.recording()) == 5
+
+
+def test_a_sleeping_process_that_loses_its_name_is_no_longer_sampled():
+    script = """import sys, threading, time
+def rename(name): open("/proc/self/comm", "w").write(name)
+def lose_it(): sys.stdin.readline(), rename("other"), time.sleep(600)
+rename(sys.argv[1]), threading.Thread(target=lose_it).start(), print(flush=True), time.sleep(600)
+"""
+    name = f"ppb-wall-{os.getpid()}"[:15]
+    with (
+        held(sys.executable, "-c", script, name) as process,
+        pb.Profiler("wall-clock", pb.Named(name)) as profiler,
+    ):
+        assert process.pid in profiler.read(30)["tid"]
+        process.stdin.write(b"\n")
+        assert any(len(profiler.read(0.5)) == 0 for _ in range(400))
+
+
+def test_no_event_samples_us_loading_the_programs_of_another():
+    with pb.Profiler(
+        [pb.Event("cpu-clock", frequency=4999), "wall-clock"], pb.Thread(), stacks="python"
+    ) as profiler:
+        time.sleep(0.02)
+    functions = dict(profiler.recording().top("function", weight=None, total=True))
+    assert functions and "HookDispatcher._load_as" not in functions and "_load_as" not in functions

@@ -116,8 +116,8 @@ int ppb_waking(__u64 *arguments)
 	return 0;
 }
 
-/* Describes in the slot the sample that a wait makes, if it makes one. */
-static __always_inline bool weigh_wait(struct ppb_cpu *cpu, struct ledger *ledger, __u64 wait)
+/* Describes in the slot the sample that a wait makes, if it makes one. Its thread may have left the target meanwhile. */
+static __always_inline bool weigh_wait(void *ctx, struct ppb_cpu *cpu, struct ledger *ledger, __u64 wait)
 {
 	__u64 period = wait;
 
@@ -132,7 +132,7 @@ static __always_inline bool weigh_wait(struct ppb_cpu *cpu, struct ledger *ledge
 	cpu->hit.period = period;
 	cpu->hit.state = ledger->state;
 	cpu->hit.waker = ledger->waker;
-	return !is_past_limit();
+	return !is_ignored(ctx);
 }
 
 ROUTINE on_resume(void *ctx)
@@ -149,7 +149,7 @@ ROUTINE on_resume(void *ctx)
 		return 0;
 	/* Reading the clock is a good part of the cost, and the switch that has just ended may have read it. */
 	now = cpu->hit.switched_at > since ? cpu->hit.switched_at : bpf_ktime_get_ns();
-	if (weigh_wait(cpu, ledger, now - since))
+	if (weigh_wait(ctx, cpu, ledger, now - since))
 		judge(ctx, cpu);
 	return 0;
 }
@@ -204,7 +204,7 @@ ROUTINE claim_wait(void *ctx, struct ppb_cpu *cpu)
 		return false;
 	now = bpf_ktime_get_ns();
 	return __sync_val_compare_and_swap(&ledger->since, since, is_last_sweep ? 0 : now) == since &&
-	       weigh_wait(cpu, ledger, now - since) && passes_gate(ctx, cpu);
+	       weigh_wait(ctx, cpu, ledger, now - since) && passes_gate(ctx, cpu);
 }
 
 /* If the thread has run while we read its stack, that may be torn, and the sample is lost. */

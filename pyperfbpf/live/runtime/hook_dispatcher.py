@@ -49,6 +49,11 @@ class HookDispatcher(Dispatcher):
         self._column("period")[:] = 1
         if not threads.in_first_pid_namespace():
             run_program(self.tracer("note_namespace"))
+        # These are loaded now, or the events that are opened before this one would sample us as we do it.
+        if lib.PPB_ENTRY_TICK in self._source.entries:
+            self.dispatcher(lib.PPB_ENTRY_TICK)
+        if self._source.sees_waits:
+            self._begin_fd = self._program("begin_wait", lib.PPB_ENTRY_ASLEEP, lib.BPF_PROG_TYPE_TRACING)
 
     @property
     def program_fd(self) -> int:
@@ -91,7 +96,7 @@ class HookDispatcher(Dispatcher):
 
     def begin_waits(self) -> None:
         """Starts the clock for those of the target's threads that are waiting already."""
-        iterate(self._program("begin_wait", lib.PPB_ENTRY_ASLEEP, lib.BPF_PROG_TYPE_TRACING))
+        iterate(self._begin_fd)
 
     def sweep(self, *, last: bool) -> list[bytes]:
         """Has the filter judge what has passed of each wait, and gives the payloads of the samples that it keeps.
