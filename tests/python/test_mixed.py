@@ -47,7 +47,9 @@ def test_a_stripped_interpreter_needs_no_name_for_its_loop(tmp_path):
         stripped.read_bytes().replace(b"\0_PyEval_EvalFrameDefault\0", b"\0_Unnamed_evaluation_loop\0")
     )
     prefix = ask(real, "import json, sys; print(json.dumps(sys.prefix))")
-    env = {"PYTHONHOME": prefix, "LD_LIBRARY_PATH": f"{prefix}/lib"}
+    # A stack that is finished from a copy does need the name, so this gives mmap's library time to get its table.
+    (tmp_path / "sitecustomize.py").write_text("import mmap, time; time.sleep(2)")
+    env = {"PYTHONHOME": prefix, "LD_LIBRARY_PATH": f"{prefix}/lib", "PYTHONPATH": str(tmp_path)}
     recording, expected = provoke(tmp_path, [str(stripped)], ["calls"], env, stacks="mixed")
     assert_same(recording, expected, mixed=True)
     for stack in list(stacks_at(recording, expected).values())[-10:]:

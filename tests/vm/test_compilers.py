@@ -62,9 +62,9 @@ def test_every_routine_passes_the_verifier(objects, monkeypatch, tmp_path):
     defined, used = set(), set()
     routine = Function.routine
 
-    def call_and_note(function, name, *arguments):  # a short routine is copied in, and never linked
+    def call_and_note(function, name, *arguments, **first):  # a short routine is copied in, and never linked
         used.add(name)
-        routine(function, name, *arguments)
+        routine(function, name, *arguments, **first)
 
     def link_and_note(main, functions, maps):
         defined.update(name for name in functions if isinstance(name, str))
