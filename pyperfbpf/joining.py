@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -13,6 +13,8 @@ from pyperfbpf.errors import UsageError
 from pyperfbpf.fields.store import Array, EventInfo, Store, concatenate
 from pyperfbpf.filters.source import quoted
 from pyperfbpf.formats.export import About
+from pyperfbpf.formats.perfdata.features import Feature
+from pyperfbpf.formats.perfdata.tracing import joined_sections
 from pyperfbpf.perf.attr import Attr
 from pyperfbpf.recording import Origins, Recording
 from pyperfbpf.samples.accounts import Account, Accounts, merged, one_event, unknown_stats
@@ -49,7 +51,6 @@ def concat(parts: Iterable[Samples]) -> Recording:
         counts = Samples(store.take(np.argsort(~store.flat("count"), kind="stable")), columns, history)
         store, columns = Store(0, {"event": np.empty(0, np.uint16)}, store.events, store.machine), []
     abouts = list(map(_family_about, _families(parts)))
-    carried = [about.carried for about in reversed(abouts) if about.carried is not None]
     whole = Recording(
         store.in_time_order(),
         columns,
@@ -58,11 +59,21 @@ def concat(parts: Iterable[Samples]) -> Recording:
         returncode=_shared(about.returncode for about in abouts),
         counts=counts,
         where=_shared(about.where for about in abouts),
-        carried={feature: data for own in carried for feature, data in own.items()} if carried else None,
+        carried=_carried([part._about().carried for part in parts]),
         accounts=_merged([about.accounts or {} for about in abouts]),
     )
     if all(isinstance(part, Recording) and part.counts is None for part in parts):
         whole._origins = _origins(parts)
+    return whole
+
+
+def _carried(each: Sequence[Mapping[int, bytes] | None]) -> dict[int, bytes] | None:
+    """The feature sections of the files that the parts were loaded from. Of each, the first file's holds."""
+    if not (loaded := [own for own in each if own is not None]):
+        return None
+    whole = {feature: data for own in reversed(loaded) for feature, data in own.items()}
+    if formats := [own[Feature.TRACING_DATA] for own in loaded if Feature.TRACING_DATA in own]:
+        whole[Feature.TRACING_DATA] = joined_sections(formats)
     return whole
 
 

@@ -119,6 +119,23 @@ def test_the_arguments_of_a_public_recording_are_perf_s():
             assert np.ma.compressed(recording[name]).tolist() == list(map(int, shown)), name
 
 
+def test_perf_opens_its_own_recordings_once_we_have_joined_them(tmp_path):
+    def printed(path):
+        return subprocess.check_output(["perf", "script", "-i", path, "-F", "event,trace"], text=True)
+
+    paths = [tmp_path / f"{number}.data" for number in range(3)]
+    for path, event in zip(paths, [CLOSE, "syscalls:sys_exit_close", EXEC], strict=True):
+        command = ["perf", "record", "-q", "-e", event, "-o", path, "--", workload("calls.c"), "2"]
+        subprocess.run(command, check=True)
+    pb.concat(map(pb.load, paths)).save(tmp_path / "joined.data")
+    assert printed(tmp_path / "joined.data").split() == "".join(map(printed, paths)).split() != []
+
+
+def test_a_mistake_for_one_of_several_events_names_that_one():
+    with pytest.raises(pb.FilterError, match=r"(?s)no argument `args.fd`.*for the event cpu-clock"):
+        pb.Profiler([CLOSE, "cpu-clock"], where="args.fd > 2")
+
+
 def test_perf_opens_our_recording(tmp_path):
     pb.record(CLOSE, calls(5), where=NEGATIVE, output=tmp_path / "ours.data")
     printed = subprocess.check_output(

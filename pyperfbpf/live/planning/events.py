@@ -98,8 +98,8 @@ def check_together(sources: Sequence[Source]) -> None:
     names = [source.event.name for source in sources]
     for name in (name for name in names if names.count(name) > 1):
         raise EventError(
-            f"two events are called `{printable(name)}`. Tell them apart with pb.Event(..., name=...), or with "
-            "a term, as in page-faults/name=heap/."
+            f"two events are called `{printable(name)}`. Tell them apart with pb.Event(..., name=...). A perf "
+            "event, unlike a call or a tracepoint, can also take a term, as in page-faults/name=heap/."
         )
     sorts = {(name, s.arguments[name].kind == "number") for s in sources for name in s.columns if s.arguments}
     for name in (name for name, is_number in sorts if (name, not is_number) in sorts):

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 
-from pyperfbpf.errors import Error, FilterError, UnsupportedError, UsageError
+from pyperfbpf.caching import cached_property
+from pyperfbpf.errors import Error, FilterError, UnsupportedError, UsageError, printable
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.live.planning.events import Events, check_together, list_events
 from pyperfbpf.live.planning.options import Options
@@ -94,12 +94,15 @@ def check_requests(given: Events, subject: Subject, options: Options) -> list[Re
         try:
             requests.append(_request(source, subject, event._apply(options, source, several=len(events) > 1)))
         except FilterError as error:
-            refusals.append((error, options.where is not None and "where" not in event._options))
-    for refusal, is_shared in refusals:
-        if is_shared and requests:  # The filter may well suit the other events.
-            hint = "This filter is for every event. Give it to one alone with pb.Event(event, where=...)."
-            raise FilterError(f"{refusal}\n{hint}", refusal.position) from None
-        raise refusal
+            refusals.append((error, source, options.where is not None and "where" not in event._options))
+    for refusal, source, is_shared in refusals:
+        if not requests:
+            raise refusal
+        # What is wrong for this event may well suit another, so the message must say which one it is about.
+        hint = f"That is so for the event {printable(source.event.name)}."
+        if is_shared:
+            hint += " This filter is for every event. Give it to one alone with pb.Event(event, where=...)."
+        raise FilterError(f"{refusal}\n{hint}", refusal.position) from None
     for name in {name for request in requests for name in request.signed}:
         if any(name in (r.columns.keys() | r.keys.keys()) - r.signed for r in requests):
             raise UsageError(
