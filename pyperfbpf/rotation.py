@@ -70,11 +70,11 @@ class Rotation:
         """Appends short windows to the present file, so that little waits in memory, or is lost to a kill."""
         parts, due = iter(windows(_STREAMING_SECONDS)), time.monotonic()
         while True:
-            since = time.monotonic_ns() - _LONGEST_DELAY
+            since, path = time.monotonic_ns() - _LONGEST_DELAY, self._next_name()
             if (part := next(parts, None)) is None:
                 return
             due += ((time.monotonic() - due) // self._seconds + 1) * self._seconds
-            self.files, self.latest = self.files + 1, self._next_name()
+            self.files, self.latest = self.files + 1, path
             store, accounts, excerpt = part._store, dict[str, Account](), Excerpt(since)
             writer, returncode = (
                 Writer(self.latest, store.events, store.machine, part.columns, part._where),

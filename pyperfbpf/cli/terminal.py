@@ -12,6 +12,8 @@ import click
 
 from pyperfbpf.samples.stats import Stats
 
+_NO_ROOM = "found no room in the buffers or on the disk: keep fewer, or raise -m"
+
 
 def say(text: str = "") -> None:
     """On stderr: stdout is for results, and for the command that is sampled."""
@@ -57,7 +59,12 @@ def account(stats: Stats) -> str:
         ("consumed", stats.consumed, share(stats.consumed), "counted in the kernel"),
         ("kept", stats.kept, share(stats.kept), ""),
         ("delivered", stats.delivered, "", ""),
-        ("lost", stats.lost, "", "found no room: keep fewer, or raise -m" if stats.lost else ""),
+        (
+            "lost",
+            stats.lost,
+            "",
+            _NO_ROOM if stats.lost else "",
+        ),
         ("throttled", stats.throttled, "", "times: lower -F, or raise -c"),
         ("missed", stats.missed, "", "overflows never reached the filter"),
     ]

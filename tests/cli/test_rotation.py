@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+import time
 from dataclasses import asdict
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import duckdb
@@ -10,6 +12,7 @@ import pyarrow.parquet
 import pytest
 
 import pyperfbpf as pb
+from pyperfbpf.rotation import Rotation
 from tests.cli.running import FAULTS, run_json
 from tests.formats.consumers import pprof_top
 
@@ -65,3 +68,18 @@ def test_parquet(rotate):
 def test_pprof(rotate):
     files, _ = rotate(".pb.gz")
     assert pprof_top(files[0], *files[1:])["left"] == (0, 300 * ROUNDS)
+
+
+def test_a_file_is_named_for_its_start_however_late_its_samples_come():
+    recording = pb.record("page-faults", pb.Command(["true"]), period=1)
+    asked = []
+
+    def windows(seconds):
+        asked.append(datetime.now(timezone.utc))
+        time.sleep(0.05)
+        yield recording
+
+    Rotation("run.data", 1).run(windows)
+    [path] = Path().iterdir()
+    named = datetime.strptime(path.name, "run.%Y%m%dT%H%M%S.%f%z.data")
+    assert named <= asked[0] + timedelta(milliseconds=1)  # Two names are at least that far apart.

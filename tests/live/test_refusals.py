@@ -1,6 +1,7 @@
 """Bad input and missing resources: a quick error that names the cause, and a target that never starts."""
 
 import os
+import shutil
 import threading
 
 import pytest
@@ -87,6 +88,19 @@ def test_a_program_that_cannot_be_executed_spares_the_older_file(tmp_path):
     with pytest.raises(pb.TargetError, match="#! line"):
         pb.record("page-faults", pb.Command([tmp_path / "script"]), output=tmp_path / "out.data")
     assert (tmp_path / "out.data").read_text() == "older"
+
+
+def test_a_command_in_a_folder_that_we_may_not_enter(tmp_path):
+    (tmp_path / "private").mkdir(0o700)
+    shutil.copy("/bin/true", tmp_path / "private")
+    os.chown(tmp_path / "private", 54321, 54321)
+    script = f"""
+        try:
+            pb.record("page-faults", pb.Command([{str(tmp_path / "private/true")!r}]))
+        except pb.TargetError as error:
+            print(error)
+    """
+    assert "may not enter" in run_python(script, "setpriv", "--bounding-set=-dac_override,-dac_read_search")
 
 
 def test_record_will_not_wait_for_its_own_caller():

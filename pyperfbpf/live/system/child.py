@@ -43,6 +43,14 @@ def find_program(command: Launch) -> str:
         raise TargetError(f"the command's folder, {printable(folder)}, does not exist.")
     if "/" in name:
         path = os.path.join(folder, name)
+        try:
+            os.stat(path)
+        except PermissionError:
+            raise TargetError(
+                f"{printable(name)} is in, or links into, a folder that you may not enter."
+            ) from None
+        except (OSError, ValueError):
+            pass
         if not os.path.isfile(path):
             raise TargetError(f"there is no such command: {printable(name)} is not a file.")
         if not os.access(path, os.X_OK):
