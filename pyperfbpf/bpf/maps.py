@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterator, MappingView, MutableMapping, ValuesView
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from pyperfbpf.bpf.ctype import ctypes_of, dtype_of
 from pyperfbpf.bpf.encode import encode, is_sequence
 from pyperfbpf.bpf.raw import MMAPABLE, MapType, RawMap, Rows
 from pyperfbpf.bpf.shapes import Array, Shape
+from pyperfbpf.caching import cached_property
 from pyperfbpf.errors import UsageError
 
 _ARRAYS = (MapType.ARRAY, MapType.PERCPU_ARRAY)

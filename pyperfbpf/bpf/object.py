@@ -6,7 +6,7 @@ import errno
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from pyperfbpf._native import ffi, lib
@@ -24,6 +24,7 @@ from pyperfbpf.bpf.programs import Program
 from pyperfbpf.bpf.raw import MapType, RawMap, kind_name, options
 from pyperfbpf.bpf.ring_buffer import RingBuffer
 from pyperfbpf.bpf.shapes import Array, Shape, unsigned, untyped
+from pyperfbpf.caching import cached_property
 from pyperfbpf.errors import FormatError, UsageError
 from pyperfbpf.privileges import explains_shortage, require_descriptors
 

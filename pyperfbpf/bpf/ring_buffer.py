@@ -9,7 +9,6 @@ import select
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 from pyperfbpf._native import ffi, lib
@@ -18,6 +17,7 @@ from pyperfbpf.bpf.handle import Handle
 from pyperfbpf.bpf.messages import failure, libbpf_messages, take_pieces
 from pyperfbpf.bpf.raw import RawMap
 from pyperfbpf.bpf.shapes import Shape
+from pyperfbpf.caching import cached_property
 from pyperfbpf.errors import UsageError
 
 # A waiting reader checks this often, since a record may come without a wake-up, or the map may be closed.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal
+
+from pyperfbpf.caching import cached_property
 
 
 @dataclass(eq=False)

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from pyperfbpf.caching import cached_property
 from pyperfbpf.fields.data_src import bits
 from pyperfbpf.fields.ragged import load
 from pyperfbpf.fields.store import Array, Mask, Ragged

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
+from pyperfbpf.caching import cached_property
 from pyperfbpf.perf.cpus import parse_cpus
 
 _EVENT_PROPERTIES = (".scale", ".unit", ".per-pkg", ".snapshot")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from pyperfbpf.caching import cached_property
 from pyperfbpf.errors import Error, printable
 from pyperfbpf.fields.ragged import flatten
 from pyperfbpf.fields.read import absent

@@ -9,7 +9,7 @@ import pytest
 
 import pyperfbpf as pb
 from pyperfbpf.live.runtime import attach
-from tests.faults import fresh_pages, touch
+from tests.faults import fresh_pages, run_python, touch
 
 
 def threads():
@@ -70,3 +70,34 @@ def test_a_forked_child_has_threads_of_its_own():
             finally:
                 os._exit(status)
         assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_child_can_name_code_though_another_thread_was_doing_so_as_it_forked():
+    script = """
+        import os, signal, threading, time
+        from pyperfbpf.symbols.binaries import binary, files
+
+        entered = threading.Event()
+
+        def in_libdw():
+            with binary.LIBDW:
+                entered.set()
+                time.sleep(0.3)
+
+        def stuck():
+            entered.set()
+            threading.Event().wait()
+
+        slow = binary.Binary(lambda: files.open_file("/bin/true"), "true")
+        slow._reopen = stuck
+        for work in (in_libdw, lambda: slow.symbols):
+            entered.clear()
+            threading.Thread(target=work, daemon=True).start()
+            entered.wait()
+            if not os.fork():
+                signal.alarm(30)
+                stacks = pb.record("page-faults", pb.Command(["true"]), period=1, stacks="dwarf")["stack"]
+                os._exit(0 if any(frame.symbol for stack in stacks for frame in stack) else 1)
+            print(os.wait()[1], flush=True)
+    """
+    assert run_python(script).split() == ["0", "0"]

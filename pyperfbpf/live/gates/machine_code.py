@@ -5,11 +5,11 @@ from __future__ import annotations
 import enum
 import struct
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from pyperfbpf.caching import cached_property
 from pyperfbpf.errors import UnsupportedError, printable
 from pyperfbpf.fields.store import Array
 from pyperfbpf.symbols.binaries.elf import EM_AARCH64, EM_X86_64, PF_X, PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, Elf

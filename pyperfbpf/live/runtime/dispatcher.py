@@ -7,7 +7,6 @@ import os
 import struct
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from pyperfbpf._native import ffi, lib
 from pyperfbpf.bpf.programs import Program
 from pyperfbpf.bpf.raw import MMAPABLE, PRESERVE_ELEMS, RDONLY_PROG, MapType, RawMap, load_program
 from pyperfbpf.bpf.template import Instance
+from pyperfbpf.caching import cached_property
 from pyperfbpf.errors import BpfError, UsageError
 from pyperfbpf.fields.bits import Sample
 from pyperfbpf.fields.store import Array

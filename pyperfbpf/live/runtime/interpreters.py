@@ -7,13 +7,13 @@ from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pyperfbpf.bpf.raw import PRESERVE_ELEMS, MapType, RawMap
 from pyperfbpf.bpf.template import Instance
+from pyperfbpf.caching import cached_property
 from pyperfbpf.fields.store import Ragged, Store
 from pyperfbpf.filters.kernel.assembler import Code
 from pyperfbpf.filters.kernel.linker import routines_of

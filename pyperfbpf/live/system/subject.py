@@ -8,9 +8,9 @@ import shutil
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
+from pyperfbpf.caching import cached_property
 from pyperfbpf.errors import TargetError, printable, suggest
 from pyperfbpf.live.system import threads
 from pyperfbpf.live.system.child import Child, Launch, find_program

@@ -5,12 +5,13 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from pyperfbpf._native import ffi, lib
+from pyperfbpf.caching import cached_property
 from pyperfbpf.errors import notice, printable
 from pyperfbpf.fields.store import Array
 from pyperfbpf.perf.sideband import Mmap
@@ -25,7 +26,9 @@ from pyperfbpf.symbols.binaries.zstd_sections import without_zstd
 SourceLine = tuple[str | None, str | None, int | None]
 
 #: libdw's handles are not safe to share between threads, and cffi lets go of the GIL.
-LIBDW = threading.Lock()
+LIBDW = threading.RLock()
+# A fork waits for it, or the child would inherit it from a thread that is not there to release it.
+os.register_at_fork(before=LIBDW.acquire, after_in_parent=LIBDW.release, after_in_child=LIBDW.release)
 
 #: The code that a signal handler returns to: in glibc and musl, in arm64's vdso, and in Go.
 _SIGNAL_RETURNS = re.compile(rb"(?:__restore_rt|__kernel_rt_sigreturn|runtime\.sigreturn[\w.]*)\0")

@@ -5,11 +5,11 @@ Files are read, never mapped, so that one which is cut short under us raises Elf
 
 import os
 import struct
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from pyperfbpf.caching import cached_property
 from pyperfbpf.fields.store import Array
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE = 1, 2, 3, 4

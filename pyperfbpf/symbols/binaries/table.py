@@ -3,10 +3,10 @@
 import re
 import struct
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 import numpy as np
 
+from pyperfbpf.caching import cached_property
 from pyperfbpf.fields.store import Array
 from pyperfbpf.symbols.binaries import elf
 from pyperfbpf.symbols.binaries.demangle import readable

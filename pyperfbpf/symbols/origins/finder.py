@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 
+from pyperfbpf.caching import cached_property
 from pyperfbpf.perf.sideband import Comm, Mmap
 from pyperfbpf.symbols.binaries import debugfiles, files
 from pyperfbpf.symbols.binaries.binary import Binary
