@@ -62,7 +62,7 @@ def concat(parts: Iterable[Samples]) -> Recording:
         carried=_carried([part._about().carried for part in parts]),
         accounts=_merged([about.accounts or {} for about in abouts]),
     )
-    if all(isinstance(part, Recording) and part.counts is None for part in parts):
+    if all(_origins([part]) for part in parts):
         whole._origins = _origins(parts)
     return whole
 
@@ -119,9 +119,8 @@ def _family_about(family: Sequence[Samples]) -> About:
     rows = sum(about.stats.delivered for about in own)
     stats = narrowed(add_up([origin.stats for origin in origins]), rows)
     where = _shared(about.where for about in own) or _shared(origin.where for origin in origins)
-    accounts = _merged(
-        [about.accounts or {} for about in own]
-    )  # in which each piece has counted its own rows
+    # In these, each piece has counted its own rows.
+    accounts = _merged([about.accounts or {} for about in own])
     if len(accounts) == 1:
         accounts = {name: account._replace(stats=stats, where=where) for name, account in accounts.items()}
     elif all(origin.accounts for origin in origins):

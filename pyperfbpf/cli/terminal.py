@@ -59,12 +59,7 @@ def account(stats: Stats) -> str:
         ("consumed", stats.consumed, share(stats.consumed), "counted in the kernel"),
         ("kept", stats.kept, share(stats.kept), ""),
         ("delivered", stats.delivered, "", ""),
-        (
-            "lost",
-            stats.lost,
-            "",
-            _NO_ROOM if stats.lost else "",
-        ),
+        ("lost", stats.lost, "", _NO_ROOM if stats.lost else ""),
         ("throttled", stats.throttled, "", "times: lower -F, or raise -c"),
         ("missed", stats.missed, "", "overflows never reached the filter"),
     ]

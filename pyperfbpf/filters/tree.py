@@ -190,3 +190,9 @@ def walk(node: Node) -> Iterator[Node]:
     for child in children:
         if isinstance(child, Node):
             yield from walk(child)
+
+
+def searches_stack(*roots: Condition | Value | None) -> bool:
+    """Whether any of these has a `stack has` that looks at the native frames."""
+    nodes = (node for root in roots if root for node in walk(root))
+    return any(isinstance(node, Has) and node.sequence == "stack" for node in nodes)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from pyperfbpf.bpf.raw import RawMap
 from pyperfbpf.errors import Error, UnsupportedError, notice
 from pyperfbpf.fields.store import Store, concatenate, side_by_side
+from pyperfbpf.filters.tree import searches_stack
 from pyperfbpf.live.planning.plan import Plan
 from pyperfbpf.live.planning.sampler import SamplerPlan
 from pyperfbpf.live.runtime.attach import Attacher, Contested
@@ -285,7 +286,9 @@ class Session:
     def caveats(self) -> list[str]:
         """After `finish`."""
         lost = self._sideband.totals()[1] + self.drain.flush()[0].dropped
-        undecided = any(s.searches_stacks() and s.dispatcher.counters()["undecided"] for s in self.samplers)
+        undecided = any(
+            searches_stack(s.where.tree) and s.dispatcher.counters()["undecided"] for s in self.samplers
+        )
         return [
             *caveats(self._plan, self.samplers, self._subject, self.collector, lost),
             *self._unwinding.caveats(undecided=undecided),

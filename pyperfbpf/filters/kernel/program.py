@@ -61,8 +61,7 @@ class Action:
 
     def needs_walker(self, where: tree.Condition | None) -> bool:
         """Whether the program for this filter calls the routines of unwind.bpf.c."""
-        nodes = (node for root in (where, *self.slots.values()) if root for node in tree.walk(root))
-        searches = any(isinstance(node, tree.Has) and node.sequence == "stack" for node in nodes)
+        searches = tree.searches_stack(where, *self.slots.values())
         counts = self.route is Route.COUNT and "callchain" in self.sections
         return "stack_copy" in self.sections or self.lends_stack or (self.walks and (searches or counts))
 

@@ -31,11 +31,8 @@ def joined_sections(sections: Sequence[bytes]) -> bytes:
     try:
         head, _, tail = _split(sections[0])
         systems = dict.fromkeys(system for section in sections for system in _split(section)[1])
-    except (
-        struct.error,
-        ValueError,
-        OverflowError,
-    ):  # Only perf needs the section, so a damaged one is passed on.
+    except (struct.error, ValueError, OverflowError):
+        # Only perf needs the section, so a damaged one is passed on.
         return sections[0]
     return head + struct.pack("<I", len(systems)) + b"".join(systems) + tail
 

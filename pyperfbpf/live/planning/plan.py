@@ -95,7 +95,8 @@ def check_requests(given: Events, subject: Subject, options: Options) -> list[Re
             requests.append(_request(source, subject, event._apply(options, source, several=len(events) > 1)))
         except FilterError as error:
             refusals.append((error, source, options.where is not None and "where" not in event._options))
-    for refusal, source, is_shared in refusals:
+    if refusals:
+        refusal, source, is_shared = refusals[0]
         if not requests:
             raise refusal
         # What is wrong for this event may well suit another, so the message must say which one it is about.

@@ -11,7 +11,6 @@ import numpy as np
 
 from pyperfbpf.fields.machine import this_machine
 from pyperfbpf.fields.store import EventInfo, Store
-from pyperfbpf.filters import tree
 from pyperfbpf.filters.kernel.program import Route
 from pyperfbpf.live.planning.request import DEFAULT_COLUMNS
 from pyperfbpf.live.planning.sampler import SamplerPlan
@@ -125,10 +124,6 @@ class Sampler:
 
     def settle(self, *, at_any_cost: bool = False) -> None:
         """Makes samples of what is still going on, so that the next read has its share of that."""
-
-    def searches_stacks(self) -> bool:
-        nodes = tree.walk(self.where.tree) if self.where.tree else ()
-        return any(isinstance(node, tree.Has) and node.sequence == "stack" for node in nodes)
 
     def share_of_time(self) -> float | None:
         """For how much of the time a hardware event had a counter. A thread's event on each CPU claims all of it."""
