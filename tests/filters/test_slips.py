@@ -134,5 +134,5 @@ def test_the_kernels_own_column_after_saving(tmp_path):
     fields = np.array(["mem.u64(reg.sp)", "addr"])
     pb.record("page-faults:u", pb.Command(["true"]), period=1, fields=fields).save(tmp_path / "x.data")
     rec = pb.load(tmp_path / "x.data")
-    values = rec["mem.u64(reg.sp)"].compressed()
+    values = np.ma.compressed(rec["mem.u64(reg.sp)"])  # In some runs, no sample lacks it.
     assert 0 < len(rec.where("mem.u64(reg.sp) > 4096")) == (values > 4096).sum() < len(rec)

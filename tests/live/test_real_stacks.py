@@ -49,12 +49,10 @@ def argv_of(program, folder):
     )
 
 
-def sample(argv, **options):
+def sample(argv, event="cpu-clock", **options):
     with open(os.devnull, "w") as nowhere:
         command = pb.Command(list(map(str, argv)), stdout=nowhere)
-        samples = pb.record(
-            "cpu-clock", command, frequency=4999, stacks=True, buffer_size=64 << 20, **options
-        )
+        samples = pb.record(event, command, frequency=4999, stacks=True, buffer_size=64 << 20, **options)
     assert samples.returncode == 0 and len(samples) > 300
     return samples
 
@@ -119,8 +117,9 @@ def test_a_filter_on_callers_keeps_the_same_samples_live_and_later(tmp_path):
     kept_live = samples["time"][np.ma.filled(samples[in_kernel], 0) == 1]
     assert kept_live.tolist() == samples.where(where)["time"].tolist()
     assert len(kept_live) > 0.9 * since_exec(samples)
-    filtered = sample(argv_of("sqlite3", tmp_path), where=where)
-    assert len(filtered.where(where)) == len(filtered) > filtered.stats.seen / 2
+    for event, least in (("cpu-clock", 0.5), ("cpu-clock:u", 0.9)):  # The first also sees the exec.
+        filtered = sample(argv_of("sqlite3", tmp_path), event, where=where)
+        assert len(filtered.where(where)) == len(filtered) > least * filtered.stats.seen
 
 
 def test_go(tmp_path):
